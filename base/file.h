@@ -1,0 +1,17 @@
+/* Opening and reading files whose names and contents someone else controls. All fail with errno. */
+#pragma once
+
+#include <stddef.h>
+#include <stdint.h>
+
+/*
+ * Opens `path` for reading if it is a regular file; a device or FIFO is never opened (EINVAL).
+ * `resolve` holds openat2's RESOLVE_ flags.
+ */
+int file_open_regular(int folder, const char *path, uint64_t resolve);
+
+/* The same, with `root` standing for "/" even when symbolic links point outside it. */
+int file_open_in_root(int root, const char *path);
+
+/* Reads to the end and adds a NUL. More than `limit` bytes is EFBIG. `size` may be NULL. */
+char *file_read(int descriptor, size_t limit, size_t *size);

@@ -1,0 +1,45 @@
+"""Skips what needs root for other users, fails on a skip in CI, and ends what a test started."""
+
+import os
+import subprocess
+
+import pytest
+
+pytest.register_assert_rewrite("support")
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("root") and os.geteuid() != 0:
+        pytest.skip("needs root: run sudo make test")
+
+
+@pytest.hookimpl(hookwrapper=True)
+def pytest_runtest_makereport():
+    report = (yield).get_result()
+    if report.skipped and os.environ.get("CI"):
+        report.outcome = "failed"
+        report.longrepr = f"a skip is a failure in CI: {report.longrepr}"
+
+
+@pytest.fixture(autouse=True)
+def in_scratch_folder(tmp_path, monkeypatch):
+    """Each test runs in an empty folder, as the real user and with no debuginfod server."""
+    monkeypatch.chdir(tmp_path)
+    for name in ("SUDO_UID", "SUDO_GID", "DEBUGINFOD_URLS"):
+        monkeypatch.delenv(name, raising=False)
+
+
+@pytest.fixture
+def spawn():
+    """Starts a process as subprocess.Popen does, and kills its group when the test ends."""
+    started = []
+
+    def start(*arguments, **options):
+        started.append(subprocess.Popen([*map(str, arguments)], start_new_session=True, **options))
+        return started[-1]
+
+    yield start
+    for process in reversed(started):
+        if process.poll() is None:
+            os.killpg(process.pid, 9)
+        process.wait()

@@ -1,0 +1,41 @@
+"""Builds the fixtures under tests/fixtures, once for each set of flags."""
+
+import hashlib
+import os
+import subprocess
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parents[2]
+FIXTURES = ROOT / "tests" / "fixtures"
+BUILD = Path(os.environ.get("COVTRACE_BUILD", ROOT / "build"))
+COVTRACE = BUILD / "covtrace"
+
+TOOLCHAINS = [f"{cc} {level}" for cc in ("gcc", "clang") for level in ("-O0", "-O2", "-O3 -flto")]
+
+
+def compile_command(source, toolchain, output):
+    compiler, *flags = toolchain.split()
+    if source.suffix == ".go":
+        return ["go", "build", *flags, "-o", output, source]
+    if source.suffix == ".rs":
+        return ["rustc", "--edition=2021", "-g", *flags, "-o", output, source]
+    if source.suffix == ".cpp":
+        compiler = {"gcc": "g++", "clang": "clang++"}[compiler]
+    if compiler.startswith("clang") and "-flto" in flags:
+        flags.insert(0, "-fuse-ld=lld")
+    return [compiler, "-g", "-D_GNU_SOURCE", "-pthread", "-o", output, source, *flags]
+
+
+def build(name, toolchain="gcc -O2"):
+    """Returns the program made from fixtures/NAME by `toolchain`, a compiler and its flags."""
+    source = FIXTURES / name
+    inputs = [source, *sorted(source.parent.glob("*.h"))]
+    key = hashlib.sha256(f"{source} {toolchain}".encode())
+    for path in inputs:
+        key.update(path.read_bytes())
+    output = BUILD / "fixtures" / key.hexdigest()[:12] / source.stem
+    if not output.exists():
+        output.parent.mkdir(parents=True, exist_ok=True)
+        environment = {**os.environ, "GOCACHE": str(BUILD / "fixtures" / "go-cache")}
+        subprocess.run(compile_command(source, toolchain, output), check=True, env=environment)
+    return output
