@@ -1,0 +1,39 @@
+/* One open ELF file: a program, or a file of debug information. */
+#pragma once
+
+#include <elfutils/libdw.h>
+#include <libelf.h>
+
+#include "base/reader.h"
+
+struct elf_file {
+    Elf *elf;     /* NULL when closed */
+    Dwarf *dwarf; /* NULL until elf_file_load_dwarf() succeeds */
+    int descriptor;
+};
+
+struct elf_section {
+    uint64_t link_address;
+    struct reader data; /* decompressed */
+};
+
+/* Takes over `descriptor`, which may be -1. False unless it is a 64-bit x86 ELF file. */
+bool elf_file_init(struct elf_file *file, int descriptor);
+
+/* Harmless on a zeroed or closed file. */
+void elf_file_deinit(struct elf_file *file);
+
+bool elf_file_load_dwarf(struct elf_file *file);
+
+/* Both also find ".debug_x" under its old compressed name, ".zdebug_x". `elf` may be NULL. */
+bool elf_has_section(Elf *elf, const char *name);
+struct elf_section elf_find_section(Elf *elf, const char *name); /* data.failed if it is absent */
+
+/* The whole file. */
+struct reader elf_content(Elf *elf);
+
+/* The build id in hex, to be freed; NULL without one. */
+char *elf_build_id(Elf *elf);
+
+/* `size` bytes in hex, to be freed. */
+char *elf_format_id(const uint8_t *bytes, size_t size);

@@ -1,0 +1,107 @@
+/* Reads .gopclntab. */
+#include "symbolize/go_table.h"
+
+#include "base/memory.h"
+
+#define MAGIC_1_16 0xfffffffa
+#define MAGIC_1_18 0xfffffff0
+#define MAGIC_1_20 0xfffffff1
+
+struct table {
+    size_t field_size; /* of an entry address, and of an offset in the index */
+    uint64_t count, text_start;
+    struct reader names, units, files, values, functions;
+};
+
+/* What a table of values by address holds at its start, and how many bytes of code it covers. */
+struct value_run {
+    uint32_t first;
+    uint64_t size;
+};
+
+static bool read_header(struct table *table, struct reader whole)
+{
+    struct reader header = whole;
+    uint32_t magic = reader_u32(&header);
+    bool is_x86_64 = reader_u32(&header) == 0x08010000; /* 1-byte steps, 8-byte pointers */
+    if (!is_x86_64 || (magic != MAGIC_1_16 && magic != MAGIC_1_18 && magic != MAGIC_1_20))
+        return false;
+    table->field_size = magic == MAGIC_1_16 ? 8 : 4;
+    table->count = reader_u64(&header);
+    reader_u64(&header); /* the number of files */
+    table->text_start = magic == MAGIC_1_16 ? 0 : reader_u64(&header);
+    table->names = reader_from(whole, reader_u64(&header));
+    table->units = reader_from(whole, reader_u64(&header));
+    table->files = reader_from(whole, reader_u64(&header));
+    table->values = reader_from(whole, reader_u64(&header));
+    table->functions = reader_from(whole, reader_u64(&header));
+    return !header.failed && !table->names.failed && table->count &&
+           table->count < reader_left(&table->functions) / 8;
+}
+
+/* An external linker merges the table of a position-independent program into another section. */
+static bool find_table(struct table *table, Elf *elf)
+{
+    if (read_header(table, elf_find_section(elf, ".gopclntab").data) ||
+        read_header(table, elf_find_section(elf, ".data.rel.ro.gopclntab").data))
+        return true;
+    if (!elf_has_section(elf, ".go.buildinfo"))
+        return false;
+    for (struct reader rest = elf_find_section(elf, ".data.rel.ro").data; !rest.failed;
+         reader_bytes(&rest, 8))
+        if (read_header(table, rest))
+            return true;
+    return false;
+}
+
+static struct value_run read_run(const struct table *table, uint32_t offset)
+{
+    struct reader values = reader_from(table->values, offset ? offset : UINT64_MAX);
+    uint64_t zigzag = reader_uleb(&values);
+    struct value_run run = {.first = (zigzag & 1 ? ~(zigzag >> 1) : zigzag >> 1) - 1};
+    do
+        run.size += reader_uleb(&values);
+    while (reader_uleb(&values));
+    return run;
+}
+
+static const char *string_at(struct reader strings, uint32_t offset)
+{
+    reader_bytes(&strings, offset);
+    return reader_string(&strings);
+}
+
+static struct go_function read_function(const struct table *table, struct reader record)
+{
+    struct go_function function = {0};
+    function.address = table->text_start + reader_unsigned(&record, table->field_size);
+    function.name = string_at(table->names, reader_u32(&record));
+    reader_u32(&record); /* the size of the arguments */
+    function.recover_at = reader_u32(&record);
+    function.size = read_run(table, reader_u32(&record)).size;
+    uint32_t file = read_run(table, reader_u32(&record)).first;
+    function.line = read_run(table, reader_u32(&record)).first;
+    reader_u32(&record); /* the number of further tables */
+    struct reader unit = reader_from(table->units, ((uint64_t)reader_u32(&record) + file) * 4);
+    uint32_t path = reader_u32(&unit);
+    function.file = unit.failed ? "" : string_at(table->files, path);
+    return function;
+}
+
+struct go_function *go_table_read(const struct binary *binary)
+{
+    struct table table;
+    if (!find_table(&table, binary_elf(binary)))
+        return NULL;
+    struct go_function *functions = NULL;
+    struct reader index = table.functions;
+    for (uint64_t i = 0; i < table.count; i++) {
+        reader_bytes(&index, table.field_size);
+        uint64_t offset = reader_unsigned(&index, table.field_size);
+        struct go_function function = read_function(&table, reader_from(table.functions, offset));
+        function.address -= binary_link_base(binary);
+        if (*function.name && function.size)
+            arrput(functions, function);
+    }
+    return functions;
+}
