@@ -1,0 +1,204 @@
+/* The life of the selected processes: fork, exec, loading a library, signals and exit. */
+#pragma once
+
+#include <asm/unistd.h>
+#include <linux/auxvec.h>
+#include <linux/mman.h>
+
+#include "bpf/notices.bpf.h"
+
+#define ANY_EXECUTE_BIT 0111
+#define LOADER_SIZE (1 << 19)
+
+/* Files that were examined and left out. Loading one again is not worth a hold. */
+struct {
+    __uint(type, BPF_MAP_TYPE_LRU_HASH);
+    __uint(max_entries, 2048);
+    __type(key, struct file_key);
+    __type(value, __u8);
+} ignored_files SEC(".maps");
+
+const volatile bool follow_children;
+bool hold_forks;
+
+static __always_inline struct pt_regs *user_registers(void)
+{
+    return (void *)bpf_task_pt_regs(bpf_get_current_task_btf());
+}
+
+/* Starts a notice about the current thread, if its process is a member. */
+static __always_inline __u32 *begin_notice(struct notice *notice, enum notice_kind kind)
+{
+    struct task_struct *task = (void *)bpf_get_current_task();
+    __u32 pid = local_process_id(task);
+    __u32 *flags = bpf_map_lookup_elem(&members, &pid);
+    if (!flags)
+        return NULL;
+    struct pt_regs *registers = user_registers();
+    notice->kind = kind;
+    notice->pid = pid;
+    notice->thread = local_thread_id(task);
+    notice->flags = *flags;
+    notice->address = BPF_CORE_READ(registers, ip);
+    return flags;
+}
+
+static __always_inline void describe_file(struct file_key *key, struct file *file)
+{
+    struct inode *inode = BPF_CORE_READ(file, f_inode);
+    key->inode = BPF_CORE_READ(inode, i_ino);
+    key->size = BPF_CORE_READ(inode, i_size);
+    key->device = BPF_CORE_READ(inode, i_sb, s_dev);
+    key->generation = BPF_CORE_READ(inode, i_generation);
+}
+
+/* Runs in the parent, before the child is first woken. */
+SEC("raw_tp/sched_process_fork")
+int on_fork(struct bpf_raw_tracepoint_args *context)
+{
+    struct task_struct *parent = (void *)context->args[0];
+    struct task_struct *child = (void *)context->args[1];
+    if (BPF_CORE_READ(child, tgid) == BPF_CORE_READ(parent, tgid))
+        return 0;
+    __u32 pid = local_process_id(child);
+    struct notice notice = {0};
+    if (!begin_notice(&notice, NOTICE_FORK)) {
+        /* A member that exited while it was being added leaves its pid behind. */
+        bpf_map_delete_elem(&members, &pid);
+        return 0;
+    }
+    notice.detail = notice.pid;
+    notice.pid = notice.thread = pid;
+    notice.flags = follow_children ? 0 : MEMBER_IGNORED;
+    if (BPF_CORE_READ(child, mm) == BPF_CORE_READ(parent, mm))
+        notice.flags |= MEMBER_SHARES_MEMORY;
+    if (bpf_map_update_elem(&members, &pid, &notice.flags, BPF_ANY))
+        COUNT(dropped_notices);
+    if (!(follow_children && hold_forks && hold(&notice, true)))
+        post_notice(&notice);
+    return 0;
+}
+
+SEC("raw_tp/sched_process_exec")
+int on_exec(void)
+{
+    struct notice notice = {0};
+    __u32 *flags = begin_notice(&notice, NOTICE_EXEC);
+    if (!flags)
+        return 0;
+    if (*flags & MEMBER_IGNORED) {
+        bpf_map_delete_elem(&members, &notice.pid);
+        notice.kind = NOTICE_EXIT;
+        post_notice(&notice);
+        return 0;
+    }
+    *flags = 0;
+    struct task_struct *task = (void *)bpf_get_current_task();
+    describe_file(&notice.file, BPF_CORE_READ(task, mm, exe_file));
+    hold(&notice, true);
+    return 0;
+}
+
+static __always_inline bool is_in_loader(__u64 address)
+{
+    struct task_struct *task = (void *)bpf_get_current_task();
+    struct mm_struct *memory = BPF_CORE_READ(task, mm);
+    __u64 vector[20];
+    bpf_core_read(vector, sizeof(vector), &memory->saved_auxv);
+    for (int index = 0; index < 20; index += 2)
+        if (vector[index] == AT_BASE)
+            return address - vector[index + 1] < LOADER_SIZE;
+    return false;
+}
+
+static __always_inline struct file *file_of_descriptor(__u32 descriptor)
+{
+    struct task_struct *task = (void *)bpf_get_current_task();
+    struct fdtable *table = BPF_CORE_READ(task, files, fdt);
+    struct file *file = NULL;
+    if (descriptor < BPF_CORE_READ(table, max_fds))
+        bpf_probe_read_kernel(&file, sizeof(void *), BPF_CORE_READ(table, fd) + descriptor);
+    return file;
+}
+
+/*
+ * A loader starts on a library with an mmap that lets the kernel choose the address. This
+ * tracepoint sees it without slowing every system call, and works in children, which a probe in
+ * the loader would not.
+ */
+SEC("raw_tp/vm_unmapped_area")
+int on_mmap(struct bpf_raw_tracepoint_args *context)
+{
+    struct notice notice = {0};
+    if ((long)context->args[0] < 0 || !begin_notice(&notice, NOTICE_LOAD) ||
+        (notice.flags & (MEMBER_IGNORED | MEMBER_STARTING)))
+        return 0;
+    struct pt_regs *registers = user_registers();
+    __u64 protection = BPF_CORE_READ(registers, dx);
+    __u32 flags = BPF_CORE_READ(registers, r10);
+    if (BPF_CORE_READ(registers, orig_ax) != __NR_mmap || (protection & PROT_WRITE) ||
+        (flags & MAP_SHARED) || BPF_CORE_READ(registers, r9))
+        return 0;
+
+    if (flags & MAP_ANONYMOUS) {
+        /* glibc reserves room first for a library that is aligned to more than a page. */
+        if (protection || flags != (MAP_PRIVATE | MAP_ANONYMOUS) || !is_in_loader(notice.address))
+            return 0;
+    } else {
+        struct file *file = file_of_descriptor(BPF_CORE_READ(registers, r8));
+        if (!(flags & MAP_DENYWRITE) && !(BPF_CORE_READ(file, f_inode, i_mode) & ANY_EXECUTE_BIT) &&
+            !is_in_loader(notice.address))
+            return 0;
+        describe_file(&notice.file, file);
+        if (bpf_map_lookup_elem(&ignored_files, &notice.file))
+            return 0;
+    }
+    hold(&notice, true);
+    return 0;
+}
+
+/* A signal can end a block before its probe: the address says how far the block got. */
+SEC("raw_tp/signal_deliver")
+int on_signal(struct bpf_raw_tracepoint_args *context)
+{
+    struct notice notice = {0};
+    if (!begin_notice(&notice, NOTICE_SIGNAL) || (notice.flags & MEMBER_IGNORED))
+        return 0;
+    struct pt_regs *registers = user_registers();
+    notice.detail = context->args[0];
+    if ((long)BPF_CORE_READ(registers, orig_ax) < 0)
+        post_notice(&notice);
+    return 0;
+}
+
+SEC("raw_tp/sched_process_exit")
+int on_process_exit(void)
+{
+    struct task_struct *task = (void *)bpf_get_current_task();
+    struct notice notice = {0};
+    if (BPF_CORE_READ(task, signal, live.counter) || !begin_notice(&notice, NOTICE_EXIT) ||
+        bpf_map_delete_elem(&members, &notice.pid))
+        return 0;
+    /* From 6.16 the memory is still there, for a last look at the probes. */
+    if ((notice.flags & MEMBER_AUDIT_AT_EXIT) && BPF_CORE_READ(task, mm))
+        hold(&notice, false);
+    post_notice(&notice);
+    return 0;
+}
+
+/* Where each member's threads last entered the kernel. It stops nothing, unlike ptrace. */
+SEC("iter/task")
+int list_threads(struct bpf_iter__task *context)
+{
+    struct task_struct *task = context->task;
+    if (!task)
+        return 0;
+    struct thread_registers thread = {.pid = local_process_id(task)};
+    if (!bpf_map_lookup_elem(&members, &thread.pid))
+        return 0;
+    struct pt_regs *registers = (void *)bpf_task_pt_regs(task);
+    thread.ip = BPF_CORE_READ(registers, ip);
+    thread.sp = BPF_CORE_READ(registers, sp);
+    bpf_seq_write(context->meta->seq, &thread, sizeof(thread));
+    return 0;
+}
