@@ -21,7 +21,7 @@ char *string_format(const char *format, ...) __attribute__((format(printf, 1, 2)
 
 /* Points `item` at each element of an stb_ds array, which must not grow meanwhile. */
 #define array_each(item, array)                                                                    \
-    for (__typeof__(&(array)[0]) /* NOLINT(bugprone-macro-parentheses) */ item = (array);          \
+    for (__typeof__(*(array)) /* NOLINT(bugprone-macro-parentheses) */ *item = (array);            \
          (item) && (item) < (array) + arrlenu(array); (item)++)
 
 #define COUNT_OF(table) (sizeof(table) / sizeof((table)[0]))
@@ -36,7 +36,7 @@ static inline void guard_free(void *variable)
 
 static inline void guard_array(void *variable)
 {
-    char *array = *(char **)variable;
+    char *array = *(void **)variable;
     arrfree(array);
 }
 
