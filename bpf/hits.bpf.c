@@ -128,7 +128,8 @@ static __always_inline int on_trap(struct pt_regs *registers, __u32 index, __u32
     if (slot->role != ROLE_PLAIN && trap->slot == index && trap->link != link &&
         now - trap->time < SAME_TRAP_NS)
         return 0;
-    *trap = (struct trap_context){.time = now, .slot = index, .link = link, .first_hit = !slot->hit};
+    *trap =
+        (struct trap_context){.time = now, .slot = index, .link = link, .first_hit = !slot->hit};
     if (slot->role == ROLE_TEST && begin_test(trap))
         return 0;
     if (trap->first_hit) {

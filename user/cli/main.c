@@ -16,6 +16,7 @@ struct command {
 /* The first row is the default. */
 static const struct command commands[] = {
     {"record", command_record},
+    {"report", command_report},
 };
 
 int main(int count, char **arguments)

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "symbolize/layout.h"
+#include "user/store/spans.h"
 
 struct recorded_frame {
     char *function; /* readable */
@@ -16,7 +17,10 @@ struct recorded_stack {
     struct recorded_frame *frames; /* innermost first */
 };
 
-/* All arrays in this header are stb_ds arrays. */
+/*
+ * All arrays in this header are stb_ds arrays. A module with an empty layout stands for one that
+ * was loaded but left out: after a merge, no other recording of that build can then say "not hit".
+ */
 struct recorded_module {
     char *path;
     char *identity; /* as binary_identity() gives it */
@@ -24,6 +28,9 @@ struct recorded_module {
     struct layout layout;
     uint8_t *states; /* an enum point_state for each point */
     struct recorded_stack *stacks;
+    /* The store and merging fill these in; the recorder leaves them NULL. */
+    char *origin;     /* equal for modules that were recorded together */
+    uint8_t *partial; /* for each point, whether it is hit although some run did not watch it */
 };
 
 /* One process, or `count` short-lived ones of one name that were folded together. */
@@ -54,6 +61,25 @@ struct recording {
     struct recorded_module *modules;
     struct recorded_process *processes;
     char **notes; /* sentences for the summary: what was left out or lost, and the remedy */
+    struct span_set spans; /* as read from the store; the recorder uses store_writer_add_span() */
 };
 
 void recording_deinit(struct recording *recording);
+void recorded_module_deinit(struct recorded_module *module);
+void recorded_stack_deinit(struct recorded_stack *stack);
+
+/* Orders stacks, whole and short ones first. Of several for one method, the first is kept. */
+int recorded_stack_compare(const struct recorded_stack *one, const struct recorded_stack *other);
+
+static inline bool state_is_unobserved(enum point_state state)
+{
+    return state > POINT_HIT;
+}
+
+/* The state of a whole from those of two parts: hit, else unobserved, else not hit. */
+static inline enum point_state state_join(enum point_state left, enum point_state right)
+{
+    if (left == POINT_HIT || right == POINT_HIT)
+        return POINT_HIT;
+    return left > right ? left : right;
+}

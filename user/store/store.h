@@ -15,6 +15,7 @@ int store_writer_open(struct store_writer **writer, const char *path, struct err
 /*
  * Saves the recording as it stands, atomically. Between calls modules are only added and their
  * layouts never change, so each layout is encoded, and its source files are hashed, only once.
+ * That is most of the work: a checkpoint made while the target runs leaves little for the finish.
  */
 int store_writer_checkpoint(struct store_writer *writer, const struct recording *recording,
                             struct error *error);
@@ -35,3 +36,12 @@ int store_writer_finish(struct store_writer *writer, const struct recording *rec
                         struct error *error);
 
 void store_writer_close(struct store_writer *writer);
+
+/* Saves a recording that was read or merged, with its spans, and looks at no source file. */
+int store_write(const struct recording *recording, const char *path, struct error *error);
+
+/*
+ * Reads a file that may be hostile, with the invoker's rights. Every index in the result is in
+ * range. The caller deinitialises `recording`, on failure too.
+ */
+int store_read(struct recording *recording, const char *path, struct error *error);

@@ -1,0 +1,3 @@
+# What the store and the reports add to the build.
+
+LIBRARIES += nettle

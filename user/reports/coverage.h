@@ -1,0 +1,149 @@
+/*
+ * What a recording says about files, functions and lines. Every report is written from this one
+ * view, which is why they agree. All its strings are printable UTF-8, except `location`.
+ */
+#pragma once
+
+#include "user/reports/patch.h"
+#include "user/reports/source.h"
+#include "user/store/recording.h"
+
+struct tally {
+    size_t hit, missed, unobserved;
+};
+
+struct covered_line {
+    uint32_t file;
+    uint32_t number;
+    uint32_t function; /* the one that owns it; defined in another file if none in this one does */
+    uint8_t state;
+    bool partial; /* some of its code was not watched, or not in every run */
+};
+
+struct covered_function {
+    char *name; /* the linkage name, made unique in its file */
+    char *title;
+    uint32_t file;
+    uint32_t line;      /* 0 in a file that stands for a module */
+    uint32_t last_line; /* the last that it owns in its file, or `line` */
+    uint32_t module;    /* the first that holds it */
+    uint8_t state;
+    bool ran_without_lines; /* it may have run where only functions were watched */
+    uint64_t size;          /* bytes of code, with what is inlined into it */
+    struct tally lines;
+    const struct recorded_stack *stack; /* or NULL */
+};
+
+struct covered_file {
+    char *location;   /* where its text is looked for */
+    char *path;       /* unique: further versions at one location end in "@" and a number */
+    const char *name; /* `path`, from the root if it lies below it */
+    bool is_module;   /* stands for the functions of a module that have no source file */
+    const struct layout_file *version;
+    const char *origin; /* tells versions apart when there is no checksum */
+    enum source_status status;
+    struct line_range *excluded;
+    const struct patch_file *change; /* with a patch: how it changes this file, or NULL */
+    struct {
+        struct covered_line *begin, *end;
+    } lines;
+    struct {
+        struct covered_function *begin, *end;
+    } functions;
+    struct tally line_tally, function_tally;
+};
+
+/* How a module maps to the view. An index is LAYOUT_NONE for what is left out. */
+struct covered_module {
+    const struct recorded_module *recorded;
+    char *path;
+    uint8_t *states;  /* for each point, given the chosen spans and the other runs of the build */
+    uint8_t *partial; /* for each point */
+    uint32_t *files;  /* for each of the layout's files, and last the module's own */
+    uint32_t *functions; /* for each method */
+    uint32_t *lines;     /* for each point */
+};
+
+/* stb_ds arrays. Files are in order of path, functions and lines in order of file and line. */
+struct coverage {
+    const struct recording *recording;
+    char *root;                     /* a folder, without a trailing slash */
+    struct covered_module *modules; /* in an order that does not depend on the order of merging */
+    uint32_t *module_indexes;       /* for each of the recording's modules, its place above */
+    uint64_t *chosen_spans; /* a mask for each group of spans; NULL for the whole recording */
+    struct covered_file *files;
+    struct covered_function *functions;
+    struct covered_line *lines;
+    struct tally line_tally, function_tally;
+    bool is_patch; /* only the lines that a patch changes are in the view */
+    bool reads_sources;
+};
+
+struct coverage_options {
+    bool reads_sources; /* compare them with the recording, and obey their exclusion markers */
+    const char *source_root;
+    char *const *path_maps; /* stb_ds array of "OLD=NEW" */
+    char *const *tests;     /* stb_ds array of names or globs: only what these spans ran is hit */
+    bool has_patch;         /* keep only the lines that `patch` adds */
+    const struct patch_file *patch;
+};
+
+/* Borrows `recording` and the patch. The caller deinitialises `coverage`, on failure too. */
+int coverage_init(struct coverage *coverage, const struct recording *recording,
+                  const struct coverage_options *options, struct error *error);
+void coverage_deinit(struct coverage *coverage);
+
+/*
+ * Finds the location of the file that a person or a patch calls `name`: a whole path, or the end
+ * of one. `*location` is NULL if there is none, and several are an error.
+ */
+int coverage_find(const struct coverage *coverage, const char *name, const char **location,
+                  struct error *error);
+
+/* The same for a path in a diff, whose first folder may be git's "a/" or "b/". */
+int coverage_find_patched(const struct coverage *coverage, const char *name, const char **location,
+                          struct error *error);
+
+static inline struct covered_module *coverage_module_of(const struct coverage *coverage,
+                                                        const struct span_run *run)
+{
+    return &coverage->modules[coverage->module_indexes[span_run_module(run)]];
+}
+
+/* Points `item` at each of a file's lines or functions. */
+#define slice_each(item, slice)                                                                    \
+    for (__typeof__(*(slice).begin) /* NOLINT(bugprone-macro-parentheses) */ *item =               \
+             (slice).begin;                                                                        \
+         (item) != (slice).end; (item)++)
+
+static inline void tally_count(struct tally *tally, enum point_state state)
+{
+    tally->hit += state == POINT_HIT;
+    tally->missed += state == POINT_NOT_HIT;
+    tally->unobserved += state_is_unobserved(state);
+}
+
+static inline void tally_add(struct tally *tally, struct tally added)
+{
+    tally->hit += added.hit;
+    tally->missed += added.missed;
+    tally->unobserved += added.unobserved;
+}
+
+/* What formats without a third state give as their total. */
+static inline size_t tally_watched(struct tally tally)
+{
+    return tally.hit + tally.missed;
+}
+
+static inline size_t tally_total(struct tally tally)
+{
+    return tally_watched(tally) + tally.unobserved;
+}
+
+/* Of what was watched. Rounded down to a tenth, so that 100 means all; 0 if nothing was. */
+static inline double tally_percent(struct tally tally)
+{
+    size_t tenths = tally.hit ? tally.hit * 1000 / tally_watched(tally) : 0;
+    return (double)tenths / 10;
+}

@@ -1,0 +1,27 @@
+/* The output formats. Each is one file, and one row of the table in formats.c. */
+#pragma once
+
+#include "user/reports/coverage.h"
+
+typedef int format_writer(FILE *stream, const struct coverage *coverage, struct error *error);
+
+enum format_needs {
+    FORMAT_NEEDS_NOTHING,
+    FORMAT_NEEDS_FILES, /* it has no place for functions without a source file */
+    FORMAT_NEEDS_LINES,
+};
+
+struct format {
+    const char *name;
+    format_writer *write;
+    enum format_needs needs;
+    const char *default_path; /* NULL for standard output */
+};
+
+/* Fails with the list of names. */
+int format_find(const struct format **format, const char *name, struct error *error);
+
+/* Fails, rather than write a report with nothing in it. */
+int format_check(const struct format *format, const struct coverage *coverage, struct error *error);
+
+format_writer write_table, write_functions, write_lcov;

@@ -1,0 +1,146 @@
+/*
+ * lcov tracefiles, in the subset that genhtml 1.16 and 2 both accept.
+ *
+ * 1.16 cannot read a function's last line, so 2 takes it to be the line before the next function,
+ * and rejects a file unless each function is hit exactly when one of those lines is. A lambda that
+ * never ran breaks that rule, and so does a function whose code is all inlined from elsewhere.
+ * Functions that start on one line are judged together, so such a function is written at the line
+ * of a neighbour, with its own name and state.
+ */
+#include <ctype.h>
+
+#include "user/reports/formats.h"
+#include "user/reports/span_index.h"
+
+/* The functions that start on one line. */
+struct group {
+    const struct covered_function *begin, *end;
+    bool hit;
+    uint32_t line; /* where they are written; 0 if there is no place */
+};
+
+static struct group *list_groups(const struct covered_file *file)
+{
+    struct group *groups = NULL;
+    slice_each(function, file->functions) {
+        if (state_is_unobserved(function->state))
+            continue;
+        if (!groups || arrlast(groups).line != function->line)
+            arrput(groups, ((struct group){.begin = function, .line = function->line}));
+        arrlast(groups).end = function + 1;
+        arrlast(groups).hit |= function->state == POINT_HIT;
+    }
+    return groups;
+}
+
+/* Works upwards, because the lines of a group that has to move fall to the one above it. */
+static void unplace_misfits(struct group *groups, const struct covered_file *file)
+{
+    const struct covered_line *line = file->lines.end;
+    struct tally lines = {0};
+    for (size_t index = arrlenu(groups); index-- > 0;) {
+        for (; line != file->lines.begin && line[-1].number >= groups[index].line; line--)
+            tally_count(&lines, line[-1].state);
+        if (tally_watched(lines) && groups[index].hit == (lines.hit > 0))
+            lines = (struct tally){0};
+        else
+            groups[index].line = 0;
+    }
+}
+
+/* Gives each misfit the line of the nearest group before it that it does not make hit. */
+static void borrow_lines(struct group *groups, bool backwards)
+{
+    uint32_t any = 0, hit = 0;
+    for (size_t step = 0; step < arrlenu(groups); step++) {
+        struct group *group = &groups[backwards ? arrlenu(groups) - 1 - step : step];
+        if (group->line == group->begin->line) {
+            any = group->line;
+            hit = group->hit ? group->line : hit;
+        } else if (!group->line) {
+            group->line = group->hit ? hit : any;
+        }
+    }
+}
+
+static void write_functions_of(FILE *stream, const struct group *groups)
+{
+    struct tally tally = {0};
+    array_each(group, groups) {
+        slice_each(function, *group) {
+            if (!group->line || state_is_unobserved(function->state))
+                continue;
+            fprintf(stream, "FN:%u,%s\nFNDA:%d,%s\n", group->line, function->name,
+                    function->state == POINT_HIT, function->name);
+            tally_count(&tally, function->state);
+        }
+    }
+    fprintf(stream, "FNF:%zu\nFNH:%zu\n", tally_watched(tally), tally.hit);
+}
+
+static void write_line(FILE *stream, struct tally *tally, uint32_t number, enum point_state state)
+{
+    if (!state_is_unobserved(state))
+        fprintf(stream, "DA:%u,%d\n", number, state == POINT_HIT);
+    tally_count(tally, state);
+}
+
+static void end_record(FILE *stream, struct tally lines)
+{
+    fprintf(stream, "LF:%zu\nLH:%zu\nend_of_record\n", tally_watched(lines), lines.hit);
+}
+
+static void write_file(FILE *stream, const struct covered_file *file)
+{
+    SCOPED_ARRAY struct group *groups = list_groups(file);
+    bool has_lines = tally_watched(file->line_tally);
+    if (file->is_module || (!has_lines && !groups))
+        return;
+    if (has_lines) {
+        unplace_misfits(groups, file);
+        borrow_lines(groups, false);
+        borrow_lines(groups, true);
+    }
+    fprintf(stream, "TN:\nSF:%s\n", file->path);
+    write_functions_of(stream, groups);
+    struct tally lines = {0};
+    slice_each(line, file->lines)
+        write_line(stream, &lines, line->number, line->state);
+    /* genhtml drops a file without lines, so the first line of each function stands for it. */
+    array_each(group, groups)
+        if (!has_lines)
+            write_line(stream, &lines, group->line, group->hit ? POINT_HIT : POINT_NOT_HIT);
+    end_record(stream, lines);
+}
+
+/* A test's records list only the lines that it ran. lcov allows only word characters in its name.
+ */
+static void write_test(FILE *stream, const struct coverage *coverage, const char *test,
+                       const uint32_t *indexes)
+{
+    SCOPED_MEMORY char *name = string_copy(test);
+    for (char *at = name; *at; at++)
+        *at = isalnum((unsigned char)*at) ? *at : '_';
+    struct tally lines = {0};
+    array_each(index, indexes) {
+        const struct covered_line *line = &coverage->lines[*index];
+        if (!lines.hit)
+            fprintf(stream, "TN:%s\nSF:%s\n", name, coverage->files[line->file].path);
+        write_line(stream, &lines, line->number, POINT_HIT);
+        if (index == &arrlast(indexes) || coverage->lines[index[1]].file != line->file)
+            end_record(stream, take(lines, (struct tally){0}));
+    }
+}
+
+int write_lcov(FILE *stream, const struct coverage *coverage, struct error *error)
+{
+    (void)error;
+    array_each(file, coverage->files)
+        write_file(stream, file);
+    SCOPED(span_index_deinit) struct span_index index = span_index_make(coverage);
+    for (uint32_t test = 0; test < arrlenu(index.names); test++) {
+        SCOPED_ARRAY uint32_t *lines = span_index_items_of(&index, index.lines, test);
+        write_test(stream, coverage, index.names[test], lines);
+    }
+    return 0;
+}

@@ -1,0 +1,210 @@
+/* The terminal's table of files and functions, and the summary, which is a short form of it. */
+#include <string.h>
+
+#include "user/reports/formats.h"
+#include "user/reports/summary.h"
+#include "user/reports/words.h"
+
+enum {
+    SUMMARY_ROWS = 40,  /* up to this many files and functions are all shown */
+    SUMMARY_FILES = 15, /* otherwise, this many files */
+};
+
+struct table {
+    FILE *stream;
+    const struct coverage *coverage;
+    int line_width, function_width; /* of the fractions; no columns for lines if that is 0 */
+    bool has_unobserved;
+};
+
+static int fraction_width(struct tally total, const char *heading)
+{
+    size_t width = strlen(phrase_fraction(total).text);
+    return width > strlen(heading) ? width : strlen(heading);
+}
+
+static void print_cells(const struct table *table, const char *lines, const char *line_percent,
+                        const char *functions, const char *function_percent, const char *unobserved)
+{
+    if (table->line_width)
+        fprintf(table->stream, "%*s %6s  ", table->line_width, lines, line_percent);
+    fprintf(table->stream, "%*s %6s  ", table->function_width, functions, function_percent);
+    if (table->has_unobserved)
+        fprintf(table->stream, "%10s  ", unobserved);
+}
+
+static struct table start_table(FILE *stream, const struct coverage *coverage)
+{
+    struct table table = {
+        .stream = stream,
+        .coverage = coverage,
+        .line_width = coverage->lines ? fraction_width(coverage->line_tally, "Lines") : 0,
+        .function_width = fraction_width(coverage->function_tally, "unobserved"),
+        .has_unobserved = coverage->line_tally.unobserved || coverage->function_tally.unobserved,
+    };
+    print_cells(&table, "Lines", "", "Functions", "", "Unobserved");
+    print_line(stream, "File%s%s", *coverage->root ? " in " : "", coverage->root);
+    return table;
+}
+
+/* The last column counts lines where there are any, and functions otherwise. */
+static void print_tallies(const struct table *table, struct tally lines, struct tally functions,
+                          const char *state)
+{
+    char unobserved[24] = "";
+    size_t count = tally_total(lines) ? lines.unobserved : functions.unobserved;
+    if (count)
+        snprintf(unobserved, sizeof(unobserved), "%zu", count);
+    print_cells(table, phrase_fraction(lines).text, phrase_percent(lines).text,
+                state ?: phrase_fraction(functions).text,
+                state ? "" : phrase_percent(functions).text, unobserved);
+}
+
+static void print_file(const struct table *table, const struct covered_file *file)
+{
+    print_tallies(table, file->line_tally, file->function_tally, NULL);
+    fputs(file->name, table->stream);
+    if (file->is_module)
+        fputs(" (no source)", table->stream);
+    else if (table->coverage->reads_sources && !source_is_usable(file->status))
+        fprintf(table->stream, " (source %s)", source_status_name(file->status));
+    if (table->coverage->is_patch && file->line_tally.missed)
+        fprintf(table->stream, ", missed %s",
+                phrase_lines(file->lines.begin, file->lines.end, POINT_NOT_HIT).text);
+    fputc('\n', table->stream);
+}
+
+static void print_functions(const struct table *table, const struct covered_file *file)
+{
+    const struct covered_line *begin = file->lines.begin;
+    slice_each(function, file->functions) {
+        print_tallies(table, function->lines, (struct tally){0}, state_name(function->state));
+        fprintf(table->stream, "  %s", function->title);
+        if (function->line)
+            fprintf(table->stream, ":%u", function->line);
+        while (begin != file->lines.end && begin->number < function->line)
+            begin++;
+        const struct covered_line *end = begin;
+        while (end != file->lines.end && end->number <= function->last_line)
+            end++;
+        struct phrase missed = phrase_lines(begin, end, POINT_NOT_HIT);
+        if (function->state == POINT_HIT && *missed.text)
+            fprintf(table->stream, ", missed %s", missed.text);
+        fputc('\n', table->stream);
+    }
+}
+
+static void print_reasons(FILE *stream, const struct coverage *coverage)
+{
+    size_t lines[POINT_STATE_COUNT] = {0}, functions[POINT_STATE_COUNT] = {0};
+    array_each(line, coverage->lines)
+        lines[line->state]++;
+    array_each(function, coverage->functions)
+        functions[function->state]++;
+    for (int reason = POINT_HIT + 1; reason < POINT_STATE_COUNT; reason++)
+        if (lines[reason] || functions[reason])
+            fprintf(stream, "Unobserved: %s and %s, because %s.\n",
+                    phrase_count(lines[reason], "line").text,
+                    phrase_count(functions[reason], "function").text, reason_text(reason));
+}
+
+static void finish_table(const struct table *table)
+{
+    const struct coverage *coverage = table->coverage;
+    const struct recording *recording = coverage->recording;
+    print_tallies(table, coverage->line_tally, coverage->function_tally, NULL);
+    fputs(coverage->is_patch ? "Total of the changed lines\n\n" : "Total\n\n", table->stream);
+    if (arrlenu(recording->processes))
+        fprintf(table->stream, "Watched %s.%s\n", phrase_watched(recording).text,
+                any_watched_from_start(recording)
+                    ? ""
+                    : " What ran only before that, such as start-up, is not hit.");
+    print_reasons(table->stream, coverage);
+    array_each(note, recording->notes)
+        print_line(table->stream, "Note: %s", *note);
+}
+
+static void print_table(FILE *stream, const struct coverage *coverage, bool with_functions)
+{
+    if (!coverage->files) {
+        fprintf(stream, "%s\n",
+                coverage->is_patch ? "The patch changes no line of recorded code."
+                                   : "No code was recorded.");
+        array_each(note, coverage->recording->notes)
+            print_line(stream, "Note: %s", *note);
+        return;
+    }
+    struct table table = start_table(stream, coverage);
+    array_each(file, coverage->files) {
+        print_file(&table, file);
+        if (with_functions)
+            print_functions(&table, file);
+    }
+    finish_table(&table);
+}
+
+int write_table(FILE *stream, const struct coverage *coverage, struct error *error)
+{
+    (void)error;
+    print_table(stream, coverage, false);
+    return 0;
+}
+
+int write_functions(FILE *stream, const struct coverage *coverage, struct error *error)
+{
+    (void)error;
+    print_table(stream, coverage, true);
+    return 0;
+}
+
+static int compare_hits(const void *left, const void *right)
+{
+    const struct covered_file *one = *(const struct covered_file *const *)left;
+    const struct covered_file *other = *(const struct covered_file *const *)right;
+    int order = ORDER(other->line_tally.hit, one->line_tally.hit);
+    return order ?: ORDER(other->function_tally.hit, one->function_tally.hit) ?: ORDER(one, other);
+}
+
+static void print_busiest(FILE *stream, const struct coverage *coverage)
+{
+    SCOPED_ARRAY const struct covered_file **files = NULL;
+    array_each(file, coverage->files)
+        arrput(files, file);
+    array_sort(files, compare_hits);
+    struct table table = start_table(stream, coverage);
+    struct tally lines = {0}, functions = {0};
+    for (size_t index = 0; index < arrlenu(files); index++) {
+        if (index < SUMMARY_FILES) {
+            print_file(&table, files[index]);
+        } else {
+            tally_add(&lines, files[index]->line_tally);
+            tally_add(&functions, files[index]->function_tally);
+        }
+    }
+    if (arrlenu(files) > SUMMARY_FILES) {
+        print_tallies(&table, lines, functions, NULL);
+        fprintf(stream, "(%s)\n", phrase_count(arrlenu(files) - SUMMARY_FILES, "more file").text);
+    }
+    finish_table(&table);
+    fputs("See it all with covtrace report, and --format functions or --format html.\n", stream);
+}
+
+void summary_print(FILE *stream, const struct recording *recording)
+{
+    SCOPED(coverage_deinit) struct coverage coverage = {0};
+    struct error error;
+    /* Standard error has no buffer, and a row is written in pieces. */
+    SCOPED_MEMORY char *text = NULL;
+    size_t size = 0;
+    FILE *buffer = open_memstream(&text, &size);
+    if (!buffer)
+        return;
+    if (coverage_init(&coverage, recording, &(struct coverage_options){0}, &error))
+        print_line(buffer, "%s", error.message);
+    else if (arrlenu(coverage.files) + arrlenu(coverage.functions) <= SUMMARY_ROWS)
+        print_table(buffer, &coverage, true);
+    else
+        print_busiest(buffer, &coverage);
+    fclose(buffer);
+    fwrite(text, 1, size, stream);
+}

@@ -1,0 +1,38 @@
+/* The phrases and figures that several reports print. */
+#pragma once
+
+#include "user/reports/coverage.h"
+
+/* A short text that is returned by value. */
+struct phrase {
+    char text[128];
+};
+
+/* "hit", "not hit" or "unobserved". */
+const char *state_name(enum point_state state);
+
+/* Why a point is unobserved: as a stable key, and as a clause for a person. */
+const char *reason_key(enum point_state state);
+const char *reason_text(enum point_state state);
+
+/* "3/4" and "75.0%", or "-" when nothing was watched. */
+struct phrase phrase_fraction(struct tally tally);
+struct phrase phrase_percent(struct tally tally);
+
+/* "1 line", "2 lines". */
+struct phrase phrase_count(size_t count, const char *noun);
+
+/* "2 processes on 1 host, for 3.5 h in all". */
+struct phrase phrase_watched(const struct recording *recording);
+
+/* The lines in one state, as "3-7, 12": a range runs on over lines without code. May be cut. */
+struct phrase phrase_lines(const struct covered_line *begin, const struct covered_line *end,
+                           enum point_state state);
+
+bool any_watched_from_start(const struct recording *recording);
+
+/* What a reader must know before trusting the figures, as an stb_ds array of sentences. */
+char **coverage_caveats(const struct coverage *coverage);
+
+/* Prints printable text and a newline. */
+void print_line(FILE *stream, const char *format, ...) __attribute__((format(printf, 2, 3)));

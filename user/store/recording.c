@@ -1,0 +1,57 @@
+/* A recording in memory. */
+#include "user/store/recording.h"
+
+#include <string.h>
+
+#include "base/search.h"
+
+void recorded_stack_deinit(struct recorded_stack *stack)
+{
+    array_each(frame, stack->frames) {
+        free(frame->function);
+        free(frame->file);
+    }
+    arrfree(stack->frames);
+}
+
+void recorded_module_deinit(struct recorded_module *module)
+{
+    free(module->path);
+    free(module->identity);
+    free(module->origin);
+    layout_deinit(&module->layout);
+    arrfree(module->states);
+    arrfree(module->partial);
+    array_each(stack, module->stacks)
+        recorded_stack_deinit(stack);
+    arrfree(module->stacks);
+    *module = (struct recorded_module){0};
+}
+
+void recording_deinit(struct recording *recording)
+{
+    array_each(module, recording->modules)
+        recorded_module_deinit(module);
+    arrfree(recording->modules);
+    array_each(process, recording->processes) {
+        free(process->host);
+        free(process->name);
+    }
+    arrfree(recording->processes);
+    strings_free(recording->notes);
+    span_set_deinit(&recording->spans);
+    *recording = (struct recording){0};
+}
+
+int recorded_stack_compare(const struct recorded_stack *one, const struct recorded_stack *other)
+{
+    int order = one->cut - other->cut ?: ORDER(arrlenu(one->frames), arrlenu(other->frames));
+    for (size_t index = 0; !order && index < arrlenu(one->frames); index++) {
+        const struct recorded_frame *left = &one->frames[index];
+        const struct recorded_frame *right = &other->frames[index];
+        order = strcmp(left->function, right->function)
+                    ?: strcmp(left->file ?: "", right->file ?: "")
+                           ?: ORDER(left->line, right->line);
+    }
+    return order;
+}
