@@ -9,6 +9,7 @@
 
 /* Each returns the exit status, or -1 with `error` set. `arguments[0]` is the command's name. */
 int command_record(int count, char **arguments, struct error *error);
+int command_profile(int count, char **arguments, struct error *error);
 int command_report(int count, char **arguments, struct error *error);
 
 /* One row of a command's options. `value` points at a variable of the type that `parse` fills. */

@@ -16,6 +16,7 @@ struct command {
 /* The first row is the default. */
 static const struct command commands[] = {
     {"record", command_record},
+    {"profile", command_profile},
     {"report", command_report},
 };
 

@@ -1,0 +1,254 @@
+/* Names frames from debug information, symbols, perf maps and the kernel's symbols. */
+#include "user/profiler/resolver.h"
+
+#include <inttypes.h>
+
+#include "base/memory.h"
+#include "base/text.h"
+#include "symbolize/demangle.h"
+#include "symbolize/kernel_names.h"
+#include "symbolize/paths.h"
+#include "symbolize/perf_map.h"
+#include "symbolize/unwind_table.h"
+
+#define GENERATED_CODE "[generated code]"
+
+struct runtime {
+    struct perf_map map;
+    bool is_fresh, was_needed;
+};
+
+/* A runtime reuses addresses, so in generated code the name is part of the key. */
+struct location_key {
+    uint64_t frame;
+    struct runtime *runtime;
+    const char *name;
+};
+
+struct resolver {
+    struct catalog *catalog;
+    const struct profiler_options *options;
+    struct {
+        struct location_key key;
+        struct profiler_location *value;
+    } * locations;
+    struct {
+        char *key;
+        char *value; /* its printable form */
+    } * strings;
+    struct {
+        pid_t key;
+        struct runtime *value;
+    } * runtimes;
+    struct runtime **former_runtimes;
+    struct name_table kernel;
+};
+
+static const char *intern(struct resolver *resolver, const char *text)
+{
+    if (!resolver->strings)
+        sh_new_arena(resolver->strings);
+    char *printable = shget(resolver->strings, text);
+    if (!printable) {
+        printable = text_printable(text);
+        shput(resolver->strings, text, printable);
+    }
+    return printable;
+}
+
+static void add_plain_frame(struct resolver *resolver, struct profiler_location *location,
+                            const char *name)
+{
+    name = intern(resolver, name);
+    arrput(location->frames, ((struct profiler_frame){name, name, "", 0}));
+}
+
+static bool is_in_section(struct binary *binary, uint64_t address, const char *name)
+{
+    struct elf_section section = elf_find_section(binary_elf(binary), name);
+    return address + binary_link_base(binary) - section.link_address < reader_left(&section.data);
+}
+
+/* Stripped code still has the bounds of its functions, which keep them apart in a profile. */
+static char *stand_in_name(const struct catalog_file *file, uint64_t address)
+{
+    if (is_in_section(file->binary, address, ".plt") ||
+        is_in_section(file->binary, address, ".plt.sec") ||
+        is_in_section(file->binary, address, ".plt.got"))
+        return string_copy("[PLT]");
+    return string_format("%s+0x%" PRIx64, basename(file->path),
+                         unwind_function_start(file->binary, address) ?: address);
+}
+
+static void add_frame(struct resolver *resolver, struct profiler_location *location,
+                      const struct source_position *position)
+{
+    SCOPED_MEMORY char *name = demangle_strip_clone(position->name ?: "[unknown]");
+    char *version = strstr(name, "@@") ?: strstr(name, "@GLIBC");
+    if (version)
+        *version = '\0';
+    SCOPED_MEMORY char *title = demangle(name);
+    SCOPED_MEMORY char *path =
+        position->file ? path_join(position->folder ?: "", position->file) : NULL;
+    struct profiler_frame frame = {intern(resolver, title), intern(resolver, name),
+                                   intern(resolver, path ?: ""), position->line};
+    arrput(location->frames, frame);
+}
+
+static struct source_position *find_positions(const struct resolver *resolver,
+                                              struct catalog_file *file, uint64_t address)
+{
+    if (!resolver->options->symbols_only) {
+        file->sources = file->sources ?: source_lookup_open(file->binary);
+        return source_lookup_find(file->sources, address);
+    }
+    const struct symbol *symbol = binary_symbol_at(file->binary, address);
+    struct source_position *positions = NULL;
+    arrput(positions, ((struct source_position){.name = symbol ? symbol->name : NULL}));
+    return positions;
+}
+
+static void name_native(struct resolver *resolver, struct profiler_location *location,
+                        uint64_t frame)
+{
+    struct catalog_file *file = catalog_find(resolver->catalog, stack_frame_file(frame));
+    location->address = (uint32_t)frame;
+    location->module = intern(resolver, file ? file->path : "unknown");
+    uint64_t address;
+    if (!file || !file->binary ||
+        !binary_address_of_offset(file->binary, location->address, &address)) {
+        SCOPED_MEMORY char *name = string_format("[%s]", basename(location->module));
+        add_plain_frame(resolver, location, name);
+        return;
+    }
+    SCOPED_MEMORY char *build_id = elf_build_id(binary_elf(file->binary));
+    location->build_id = intern(resolver, build_id ?: "");
+    location->in_executable = file->is_executable;
+    SCOPED_ARRAY struct source_position *positions = find_positions(resolver, file, address);
+    location->is_named = arrlast(positions).name;
+    SCOPED_MEMORY char *stand_in = location->is_named ? NULL : stand_in_name(file, address);
+    arrlast(positions).name = arrlast(positions).name ?: stand_in;
+    array_each(position, positions)
+        add_frame(resolver, location, position);
+}
+
+static const char *generated_name(struct resolver *resolver, struct runtime *runtime,
+                                  uint64_t address)
+{
+    if (!runtime->is_fresh)
+        perf_map_refresh(&runtime->map);
+    runtime->is_fresh = runtime->was_needed = true;
+    const char *name = name_table_find(&runtime->map.names, address);
+    return name ? intern(resolver, name) : NULL;
+}
+
+static void name_location(struct resolver *resolver, struct profiler_location *location,
+                          const struct location_key *key)
+{
+    arrfree(location->frames);
+    *location = (struct profiler_location){.address = key->frame, .build_id = ""};
+    if (stack_frame_file(key->frame)) {
+        name_native(resolver, location, key->frame);
+        return;
+    }
+    const char *name = key->runtime ? generated_name(resolver, key->runtime, key->frame)
+                                    : name_table_find(&resolver->kernel, key->frame);
+    location->code = key->runtime ? PROFILER_CODE_GENERATED : PROFILER_CODE_KERNEL;
+    location->module = key->runtime ? GENERATED_CODE : "[kernel]";
+    location->is_named = name;
+    add_plain_frame(resolver, location, name ?: location->module);
+}
+
+static struct runtime *find_runtime(struct resolver *resolver, pid_t pid)
+{
+    struct runtime *runtime = hmget(resolver->runtimes, pid);
+    if (!runtime) {
+        runtime = memory_allocate(1, sizeof(*runtime));
+        perf_map_init(&runtime->map, pid);
+        hmput(resolver->runtimes, pid, runtime);
+    }
+    return runtime;
+}
+
+const struct profiler_location *resolver_find(struct resolver *resolver, pid_t pid, uint64_t frame)
+{
+    struct location_key key = {.frame = frame};
+    if (!(frame & (STACK_FRAME_KERNEL | STACK_FRAME_IN_FILE))) {
+        key.runtime = find_runtime(resolver, pid);
+        key.name = generated_name(resolver, key.runtime, frame);
+    }
+    struct profiler_location *location = hmget(resolver->locations, key);
+    if (!location) {
+        location = memory_allocate(1, sizeof(*location));
+        name_location(resolver, location, &key);
+        hmput(resolver->locations, key, location);
+    }
+    return location;
+}
+
+void resolver_begin_segment(struct resolver *resolver)
+{
+    for (size_t index = 0; index < hmlenu(resolver->runtimes); index++)
+        resolver->runtimes[index].value->is_fresh = false;
+}
+
+void resolver_forget_process(struct resolver *resolver, pid_t pid)
+{
+    struct runtime *runtime = hmget(resolver->runtimes, pid);
+    if (runtime) {
+        arrput(resolver->former_runtimes, runtime);
+        (void)hmdel(resolver->runtimes, pid);
+    }
+}
+
+void resolver_retry(struct resolver *resolver)
+{
+    resolver_begin_segment(resolver);
+    for (size_t index = 0; index < hmlenu(resolver->locations); index++)
+        if (!resolver->locations[index].value->is_named)
+            name_location(resolver, resolver->locations[index].value,
+                          &resolver->locations[index].key);
+}
+
+void resolver_clear(struct resolver *resolver)
+{
+    for (size_t index = 0; index < hmlenu(resolver->locations); index++) {
+        arrfree(resolver->locations[index].value->frames);
+        free(resolver->locations[index].value);
+    }
+    hmfree(resolver->locations);
+    for (size_t index = 0; index < shlenu(resolver->strings); index++)
+        free(resolver->strings[index].value);
+    shfree(resolver->strings);
+
+    for (size_t index = hmlenu(resolver->runtimes); index-- > 0;)
+        if (!take(resolver->runtimes[index].value->was_needed, false))
+            resolver_forget_process(resolver, resolver->runtimes[index].key);
+    array_each(runtime, resolver->former_runtimes) {
+        perf_map_deinit(&(*runtime)->map);
+        free(*runtime);
+    }
+    arrfree(resolver->former_runtimes);
+}
+
+struct resolver *resolver_open(struct catalog *catalog, const struct profiler_options *options)
+{
+    struct resolver *resolver = memory_allocate(1, sizeof(*resolver));
+    *resolver = (struct resolver){.catalog = catalog, .options = options};
+    SCOPED_STREAM FILE *listing = options->kernel_frames ? fopen("/proc/kallsyms", "re") : NULL;
+    if (listing)
+        kernel_names_read(&resolver->kernel, listing);
+    return resolver;
+}
+
+void resolver_close(struct resolver *resolver)
+{
+    if (!resolver)
+        return;
+    while (hmlenu(resolver->runtimes))
+        resolver_forget_process(resolver, resolver->runtimes[0].key);
+    resolver_clear(resolver);
+    hmfree(resolver->runtimes);
+    name_table_deinit(&resolver->kernel);
+    free(resolver);
+}
