@@ -1,4 +1,4 @@
-"""A Debian 13 tree with kcov and lcov 2, made once, and commands that run its tools from outside."""
+"""A Debian 13 tree with kcov and lcov 2, made once, and commands that run its tools."""
 
 import fcntl
 import shutil

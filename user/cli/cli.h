@@ -11,6 +11,8 @@
 int command_record(int count, char **arguments, struct error *error);
 int command_profile(int count, char **arguments, struct error *error);
 int command_report(int count, char **arguments, struct error *error);
+int command_merge(int count, char **arguments, struct error *error);
+int command_diff(int count, char **arguments, struct error *error);
 
 /* One row of a command's options. `value` points at a variable of the type that `parse` fills. */
 struct cli_option {

@@ -5,7 +5,6 @@
 #include <sys/stat.h>
 
 #include "user/cli/cli.h"
-#include "user/reports/words.h"
 #include "user/store/merge.h"
 #include "user/store/store.h"
 
@@ -38,11 +37,11 @@ static int read_one(struct recording *recording, const char *path, struct error 
     return 0;
 }
 
-int inputs_read(struct recording *recording, char *const *paths, int count, struct error *error)
+int inputs_read(struct recording *recording, char *const *paths, struct error *error)
 {
     if (read_one(recording, paths[0], error))
         return -1;
-    for (int index = 1; index < count; index++) {
+    for (int index = 1; paths[index]; index++) {
         SCOPED(recording_deinit) struct recording part = {0};
         if (read_one(&part, paths[index], error))
             return -1;
@@ -58,10 +57,20 @@ int inputs_path_map(const char *text, void *value, struct error *error)
     return cli_list(text, value, error);
 }
 
-void inputs_say_caveats(const struct coverage *coverage)
+int inputs_protect(char *const *paths, const char *output, struct error *error)
 {
-    char **caveats = coverage_caveats(coverage);
-    array_each(caveat, caveats)
-        cli_say("%s", *caveat);
-    strings_free(caveats);
+    struct stat target, input;
+    for (bool exists = stat(output, &target) == 0; exists && *paths; paths++)
+        if (stat(*paths, &input) == 0 && input.st_dev == target.st_dev &&
+            input.st_ino == target.st_ino)
+            return fail(error, ERROR_USAGE, "-o %s would replace the recording with its report",
+                        output);
+    return 0;
+}
+
+void inputs_say_all(char **sentences)
+{
+    array_each(sentence, sentences)
+        cli_say("%s", *sentence);
+    strings_free(sentences);
 }

@@ -18,6 +18,8 @@ static const struct command commands[] = {
     {"record", command_record},
     {"profile", command_profile},
     {"report", command_report},
+    {"merge", command_merge},
+    {"diff", command_diff},
 };
 
 int main(int count, char **arguments)

@@ -3,8 +3,10 @@
 
 static void count(struct coverage *coverage)
 {
-    array_each(line, coverage->lines) {
+    for (size_t index = arrlenu(coverage->lines); index-- > 0;) {
+        struct covered_line *line = &coverage->lines[index];
         struct covered_function *function = &coverage->functions[line->function];
+        line->next = take(function->first_owned, index);
         tally_count(&function->lines, line->state);
         if (function->file == line->file && line->number > function->last_line)
             function->last_line = line->number;
@@ -21,7 +23,7 @@ static void count(struct coverage *coverage)
 int coverage_init(struct coverage *coverage, const struct recording *recording,
                   const struct coverage_options *options, struct error *error)
 {
-    *coverage = (struct coverage){.recording = recording, .reads_sources = options->reads_sources};
+    *coverage = (struct coverage){.recording = recording};
     if (coverage_gather_points(coverage, options->tests, error) ||
         coverage_gather_files(coverage, options, error))
         return -1;
@@ -30,6 +32,24 @@ int coverage_init(struct coverage *coverage, const struct recording *recording,
     coverage_settle_files(coverage);
     count(coverage);
     return 0;
+}
+
+const struct covered_file *coverage_file_at(const struct coverage *coverage, const char *location)
+{
+    const struct covered_file *file = coverage->files;
+    while (strcmp(file->location, location) != 0 || file_is_further_version(file))
+        file++;
+    return file;
+}
+
+const struct covered_file **coverage_sorted_files(const struct coverage *coverage,
+                                                  int (*compare)(const void *, const void *))
+{
+    const struct covered_file **files = NULL;
+    array_each(file, coverage->files)
+        arrput(files, file);
+    array_sort(files, compare);
+    return files;
 }
 
 void coverage_deinit(struct coverage *coverage)
@@ -58,4 +78,12 @@ void coverage_deinit(struct coverage *coverage)
     arrfree(coverage->lines);
     free(coverage->chosen_spans);
     free(coverage->root);
+}
+
+void coverage_options_deinit(struct coverage_options *options)
+{
+    arrfree(options->path_maps);
+    arrfree(options->includes);
+    arrfree(options->excludes);
+    arrfree(options->tests);
 }

@@ -4,6 +4,8 @@
  */
 #pragma once
 
+#include <string.h>
+
 #include "user/reports/patch.h"
 #include "user/reports/source.h"
 #include "user/store/recording.h"
@@ -16,6 +18,7 @@ struct covered_line {
     uint32_t file;
     uint32_t number;
     uint32_t function; /* the one that owns it; defined in another file if none in this one does */
+    uint32_t next;     /* the next line of that function, or LAYOUT_NONE */
     uint8_t state;
     bool partial; /* some of its code was not watched, or not in every run */
 };
@@ -24,9 +27,10 @@ struct covered_function {
     char *name; /* the linkage name, made unique in its file */
     char *title;
     uint32_t file;
-    uint32_t line;      /* 0 in a file that stands for a module */
-    uint32_t last_line; /* the last that it owns in its file, or `line` */
-    uint32_t module;    /* the first that holds it */
+    uint32_t line;        /* 0 in a file that stands for a module */
+    uint32_t last_line;   /* the last that it owns in its file, or `line` */
+    uint32_t first_owned; /* index of its first line, or LAYOUT_NONE */
+    uint32_t module;      /* the first that holds it */
     uint8_t state;
     bool ran_without_lines; /* it may have run where only functions were watched */
     uint64_t size;          /* bytes of code, with what is inlined into it */
@@ -39,6 +43,7 @@ struct covered_file {
     char *path;       /* unique: further versions at one location end in "@" and a number */
     const char *name; /* `path`, from the root if it lies below it */
     bool is_module;   /* stands for the functions of a module that have no source file */
+
     const struct layout_file *version;
     const char *origin; /* tells versions apart when there is no checksum */
     enum source_status status;
@@ -76,17 +81,21 @@ struct coverage {
     struct covered_line *lines;
     struct tally line_tally, function_tally;
     bool is_patch; /* only the lines that a patch changes are in the view */
-    bool reads_sources;
 };
 
+/* The lists are stb_ds arrays of borrowed strings. */
 struct coverage_options {
-    bool reads_sources; /* compare them with the recording, and obey their exclusion markers */
+    bool reads_sources; /* compare them with the recording */
+    bool obeys_markers; /* and leave out the lines that they exclude */
     const char *source_root;
-    char *const *path_maps; /* stb_ds array of "OLD=NEW" */
-    char *const *tests;     /* stb_ds array of names or globs: only what these spans ran is hit */
-    bool has_patch;         /* keep only the lines that `patch` adds */
+    char **path_maps;            /* "OLD=NEW" */
+    char **includes, **excludes; /* globs for files */
+    char **tests;                /* names or globs: only what these spans ran is hit */
+    bool keeps_patch_only;       /* keep only the lines that `patch` adds */
     const struct patch_file *patch;
 };
+
+void coverage_options_deinit(struct coverage_options *options);
 
 /* Borrows `recording` and the patch. The caller deinitialises `coverage`, on failure too. */
 int coverage_init(struct coverage *coverage, const struct recording *recording,
@@ -104,6 +113,14 @@ int coverage_find(const struct coverage *coverage, const char *name, const char 
 int coverage_find_patched(const struct coverage *coverage, const char *name, const char **location,
                           struct error *error);
 
+/* Of the versions at a location that coverage_find() gave, the one that fits the text there best.
+ */
+const struct covered_file *coverage_file_at(const struct coverage *coverage, const char *location);
+
+/* An stb_ds array of pointers to the files; `compare` gets pointers to such pointers. */
+const struct covered_file **coverage_sorted_files(const struct coverage *coverage,
+                                                  int (*compare)(const void *, const void *));
+
 static inline struct covered_module *coverage_module_of(const struct coverage *coverage,
                                                         const struct span_run *run)
 {
@@ -115,6 +132,18 @@ static inline struct covered_module *coverage_module_of(const struct coverage *c
     for (__typeof__(*(slice).begin) /* NOLINT(bugprone-macro-parentheses) */ *item =               \
              (slice).begin;                                                                        \
          (item) != (slice).end; (item)++)
+
+/* Points `line` at each of the lines that a function owns. */
+#define owned_each(line, coverage, function)                                                       \
+    for (const struct covered_line /* NOLINT(bugprone-macro-parentheses) */ *line =                \
+             coverage_line(coverage, (function)->first_owned);                                     \
+         (line); (line) = coverage_line(coverage, (line)->next))
+
+static inline const struct covered_line *coverage_line(const struct coverage *coverage,
+                                                       uint32_t index)
+{
+    return index == LAYOUT_NONE ? NULL : &coverage->lines[index];
+}
 
 static inline void tally_count(struct tally *tally, enum point_state state)
 {
@@ -134,6 +163,18 @@ static inline void tally_add(struct tally *tally, struct tally added)
 static inline size_t tally_watched(struct tally tally)
 {
     return tally.hit + tally.missed;
+}
+
+static inline bool file_has_watched_source(const struct covered_file *file)
+{
+    return !file->is_module &&
+           (tally_watched(file->line_tally) || tally_watched(file->function_tally));
+}
+
+/* Whether a file is not the first choice among the versions at its location. */
+static inline bool file_is_further_version(const struct covered_file *file)
+{
+    return strlen(file->path) > strlen(file->location);
 }
 
 static inline size_t tally_total(struct tally tally)

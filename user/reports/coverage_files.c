@@ -82,7 +82,8 @@ static void mention_files(struct mention **mentions, struct covered_module *modu
     module->files = memory_allocate(arrlenu(versions) + 1, sizeof(*module->files));
     array_each(version, versions) {
         struct covered_file file = {.location = locate(version, root, here, maps),
-                                    .version = version};
+                                    .version = version,
+                                    .status = SOURCE_UNVERIFIED};
         if (checksum_is_disputed(version))
             file.origin = recorded->identity;
         else
@@ -91,6 +92,7 @@ static void mention_files(struct mention **mentions, struct covered_module *modu
     }
     struct covered_file own = {.location = string_copy(recorded->path),
                                .is_module = true,
+                               .status = SOURCE_MISSING,
                                .version = &no_version,
                                .origin = recorded->identity};
     arrput(*mentions, ((struct mention){own, &module->files[arrlenu(versions)]}));
@@ -234,12 +236,26 @@ static int attach_patch(struct coverage *coverage, const struct patch_file *patc
     return 0;
 }
 
-static void examine(struct covered_file *file)
+static void examine(struct covered_file *file, bool obeys_markers)
 {
     SCOPED(source_deinit) struct source source = {0};
     file->status = source_load(&source, file->location, file->version);
-    if (source_is_usable(file->status))
+    if (obeys_markers && source_is_usable(file->status))
         file->excluded = source_exclusions(&source);
+}
+
+static bool matches(char *const *globs, const struct covered_file *file, const char *root)
+{
+    return text_matches_any(globs, file->location) ||
+           text_matches_any(globs, below_root(file->location, root) ?: file->location) ||
+           text_matches_any(globs, basename(file->location));
+}
+
+static bool is_wanted(const struct covered_file *file, const char *root,
+                      const struct coverage_options *options)
+{
+    return (!options->includes || matches(options->includes, file, root)) &&
+           !matches(options->excludes, file, root);
 }
 
 int coverage_gather_files(struct coverage *coverage, const struct coverage_options *options,
@@ -251,12 +267,16 @@ int coverage_gather_files(struct coverage *coverage, const struct coverage_optio
     list_files(coverage, here, options->path_maps);
     if (!coverage->root)
         coverage->root = repository_root(coverage, here) ?: common_folder(coverage);
-    coverage->is_patch = options->has_patch;
-    if (attach_patch(coverage, options->patch, error))
+    coverage->is_patch = options->keeps_patch_only;
+    if (coverage->is_patch && attach_patch(coverage, options->patch, error))
         return -1;
-    array_each(file, coverage->files)
-        if (options->reads_sources && !file->is_module && (file->change || !coverage->is_patch))
-            examine(file);
+    array_each(file, coverage->files) {
+        if (!is_wanted(file, coverage->root, options))
+            ranges_add(&file->excluded, 0, UINT32_MAX);
+        else if (options->reads_sources && !file->is_module &&
+                 (file->change || !coverage->is_patch))
+            examine(file, options->obeys_markers);
+    }
     return 0;
 }
 
@@ -297,6 +317,8 @@ void coverage_settle_files(struct coverage *coverage)
         coverage->files[kept++] = *file;
     }
     arrsetlen(coverage->files, kept);
+    if (!kept)
+        arrfree(coverage->files);
     array_each(module, coverage->modules)
         free(take(module->files, NULL));
     for (size_t first = 0, end = 0; first < kept; first = end) {

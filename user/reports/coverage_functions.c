@@ -120,6 +120,7 @@ static void fold_copies(struct coverage *coverage, const struct copy *copies)
             added.name = unique_name(&taken, copy->method->name);
             added.title = text_printable(copy->method->title);
             added.last_line = added.line;
+            added.first_owned = LAYOUT_NONE;
             arrput(coverage->functions, added);
         }
         struct covered_function *function = &arrlast(coverage->functions);

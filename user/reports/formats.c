@@ -3,10 +3,22 @@
 
 #include <string.h>
 
+#include "user/reports/questions.h"
+
 static const struct format formats[] = {
     {"table", write_table, FORMAT_NEEDS_NOTHING, NULL},
     {"functions", write_functions, FORMAT_NEEDS_NOTHING, NULL},
+    {"source", write_source, FORMAT_NEEDS_LINES, NULL},
+    {"never-run", write_never_run, FORMAT_NEEDS_NOTHING, NULL},
+    {"tests", write_tests, FORMAT_NEEDS_TESTS, NULL},
+    {"html", write_html, FORMAT_NEEDS_NOTHING, "covtrace.html"},
+    {"markdown", write_markdown, FORMAT_NEEDS_NOTHING, NULL},
+    {"json", write_json, FORMAT_NEEDS_NOTHING, NULL},
     {"lcov", write_lcov, FORMAT_NEEDS_FILES, NULL},
+    {"cobertura", write_cobertura, FORMAT_NEEDS_FILES, NULL},
+    {"opencover", write_opencover, FORMAT_NEEDS_NOTHING, NULL},
+    {"sonar", write_sonar, FORMAT_NEEDS_LINES, NULL},
+    {"drcov", write_drcov, FORMAT_NEEDS_NOTHING, NULL},
 };
 
 int format_find(const struct format **format, const char *name, struct error *error)
@@ -23,17 +35,30 @@ int format_find(const struct format **format, const char *name, struct error *er
 static bool has_watched_source(const struct coverage *coverage)
 {
     array_each(file, coverage->files)
-        if (!file->is_module &&
-            tally_watched(file->line_tally) + tally_watched(file->function_tally))
+        if (file_has_watched_source(file))
+            return true;
+    return false;
+}
+
+static bool has_line_level(const struct recording *recording)
+{
+    array_each(module, recording->modules)
+        if (module->level == LEVEL_LINE && arrlenu(module->layout.points))
             return true;
     return false;
 }
 
 int format_check(const struct format *format, const struct coverage *coverage, struct error *error)
 {
-    /* A change that touches no code is a true answer, and a report on it says so. */
-    if (coverage->is_patch)
+    if (format->needs == FORMAT_NEEDS_TESTS)
+        return require_tests(coverage, error);
+    /* That a change touches no code is a true answer, if lines were recorded at all. */
+    if (coverage->is_patch && has_line_level(coverage->recording))
         return 0;
+    if (coverage->is_patch)
+        return fail(
+            error, ERROR_NOTHING_TO_TRACE,
+            "--patch needs lines, and only functions were watched; record with --level line");
     if (!coverage->files)
         return fail(error, ERROR_NOTHING_TO_TRACE,
                     "there is nothing to report: the recording holds no code, or all is excluded");

@@ -9,13 +9,14 @@ enum format_needs {
     FORMAT_NEEDS_NOTHING,
     FORMAT_NEEDS_FILES, /* it has no place for functions without a source file */
     FORMAT_NEEDS_LINES,
+    FORMAT_NEEDS_TESTS,
 };
 
 struct format {
     const char *name;
     format_writer *write;
     enum format_needs needs;
-    const char *default_path; /* NULL for standard output */
+    const char *page; /* for a page, where it goes without -o; NULL for standard output */
 };
 
 /* Fails with the list of names. */
@@ -24,4 +25,6 @@ int format_find(const struct format **format, const char *name, struct error *er
 /* Fails, rather than write a report with nothing in it. */
 int format_check(const struct format *format, const struct coverage *coverage, struct error *error);
 
-format_writer write_table, write_functions, write_lcov;
+format_writer write_table, write_functions, write_source, write_never_run, write_tests, write_html,
+    write_markdown, write_json, write_lcov, write_cobertura, write_opencover, write_sonar,
+    write_drcov;

@@ -94,8 +94,6 @@ static void write_file(FILE *stream, const struct covered_file *file)
 {
     SCOPED_ARRAY struct group *groups = list_groups(file);
     bool has_lines = tally_watched(file->line_tally);
-    if (file->is_module || (!has_lines && !groups))
-        return;
     if (has_lines) {
         unplace_misfits(groups, file);
         borrow_lines(groups, false);
@@ -136,7 +134,8 @@ int write_lcov(FILE *stream, const struct coverage *coverage, struct error *erro
 {
     (void)error;
     array_each(file, coverage->files)
-        write_file(stream, file);
+        if (file_has_watched_source(file))
+            write_file(stream, file);
     SCOPED(span_index_deinit) struct span_index index = span_index_make(coverage);
     for (uint32_t test = 0; test < arrlenu(index.names); test++) {
         SCOPED_ARRAY uint32_t *lines = span_index_items_of(&index, index.lines, test);

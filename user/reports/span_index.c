@@ -188,3 +188,10 @@ char **spans_that_ran(const struct coverage *coverage, const bool *lines, const 
     SCOPED_ARRAY uint32_t *spans = sorted_spans(set, members);
     return printable_names(set, spans);
 }
+
+char **spans_named(const struct coverage *coverage)
+{
+    const struct span_set *set = &coverage->recording->spans;
+    SCOPED_ARRAY uint32_t *spans = sorted_spans(set, coverage->chosen_spans);
+    return printable_names(set, spans);
+}

@@ -32,3 +32,6 @@ uint32_t *span_index_tests_of(const struct span_index *index, struct span_credit
  * set. Needs no index, and takes one pass over the spans.
  */
 char **spans_that_ran(const struct coverage *coverage, const bool *lines, const bool *functions);
+
+/* The same for all tests, whatever they ran. */
+char **spans_named(const struct coverage *coverage);

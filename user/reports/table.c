@@ -8,6 +8,7 @@
 enum {
     SUMMARY_ROWS = 40,  /* up to this many files and functions are all shown */
     SUMMARY_FILES = 15, /* otherwise, this many files */
+    FUNCTION_RANGES = 6,
 };
 
 struct table {
@@ -63,14 +64,10 @@ static void print_tallies(const struct table *table, struct tally lines, struct 
 static void print_file(const struct table *table, const struct covered_file *file)
 {
     print_tallies(table, file->line_tally, file->function_tally, NULL);
-    fputs(file->name, table->stream);
-    if (file->is_module)
-        fputs(" (no source)", table->stream);
-    else if (table->coverage->reads_sources && !source_is_usable(file->status))
-        fprintf(table->stream, " (source %s)", source_status_name(file->status));
-    if (table->coverage->is_patch && file->line_tally.missed)
-        fprintf(table->stream, ", missed %s",
-                phrase_lines(file->lines.begin, file->lines.end, POINT_NOT_HIT).text);
+    fprintf(table->stream, "%s%s", file->name, phrase_source(file).text);
+    if (table->coverage->is_patch)
+        print_ranges(table->stream, ", missed ", file->lines.begin, file->lines.end, POINT_NOT_HIT,
+                     SIZE_MAX);
     fputc('\n', table->stream);
 }
 
@@ -87,9 +84,8 @@ static void print_functions(const struct table *table, const struct covered_file
         const struct covered_line *end = begin;
         while (end != file->lines.end && end->number <= function->last_line)
             end++;
-        struct phrase missed = phrase_lines(begin, end, POINT_NOT_HIT);
-        if (function->state == POINT_HIT && *missed.text)
-            fprintf(table->stream, ", missed %s", missed.text);
+        if (function->state == POINT_HIT)
+            print_ranges(table->stream, ", missed ", begin, end, POINT_NOT_HIT, FUNCTION_RANGES);
         fputc('\n', table->stream);
     }
 }
@@ -120,8 +116,7 @@ static void finish_table(const struct table *table)
                     ? ""
                     : " What ran only before that, such as start-up, is not hit.");
     print_reasons(table->stream, coverage);
-    array_each(note, recording->notes)
-        print_line(table->stream, "Note: %s", *note);
+    print_notes(table->stream, recording);
 }
 
 static void print_table(FILE *stream, const struct coverage *coverage, bool with_functions)
@@ -130,8 +125,7 @@ static void print_table(FILE *stream, const struct coverage *coverage, bool with
         fprintf(stream, "%s\n",
                 coverage->is_patch ? "The patch changes no line of recorded code."
                                    : "No code was recorded.");
-        array_each(note, coverage->recording->notes)
-            print_line(stream, "Note: %s", *note);
+        print_notes(stream, coverage->recording);
         return;
     }
     struct table table = start_table(stream, coverage);
@@ -167,10 +161,7 @@ static int compare_hits(const void *left, const void *right)
 
 static void print_busiest(FILE *stream, const struct coverage *coverage)
 {
-    SCOPED_ARRAY const struct covered_file **files = NULL;
-    array_each(file, coverage->files)
-        arrput(files, file);
-    array_sort(files, compare_hits);
+    SCOPED_ARRAY const struct covered_file **files = coverage_sorted_files(coverage, compare_hits);
     struct table table = start_table(stream, coverage);
     struct tally lines = {0}, functions = {0};
     for (size_t index = 0; index < arrlenu(files); index++) {

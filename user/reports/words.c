@@ -64,6 +64,15 @@ struct phrase phrase_count(size_t count, const char *noun)
     return phrase("%zu %s%s", count, noun, count == 1 ? "" : plural);
 }
 
+struct phrase phrase_source(const struct covered_file *file)
+{
+    if (file->is_module)
+        return phrase(" (no source)");
+    return source_is_usable(file->status)
+               ? (struct phrase){""}
+               : phrase(" (source %s)", source_status_name(file->status));
+}
+
 static struct phrase phrase_duration(double seconds)
 {
     if (seconds < 1)
@@ -96,27 +105,25 @@ struct phrase phrase_watched(const struct recording *recording)
                   phrase_duration(seconds).text, count > 1 ? " in all" : "");
 }
 
-struct phrase phrase_lines(const struct covered_line *begin, const struct covered_line *end,
-                           enum point_state state)
+void print_ranges(FILE *stream, const char *prefix, const struct covered_line *begin,
+                  const struct covered_line *end, enum point_state state, size_t most)
 {
-    enum {
-        WIDTH = 40
-    };
-    struct phrase result = {""};
-    int used = 0;
+    size_t printed = 0;
     for (const struct covered_line *line = begin; line != end; line++) {
         if (line->state != state)
             continue;
-        if (used > WIDTH)
-            return phrase("%s, ...", result.text);
-        used += sprintf(result.text + used, "%s%u", used ? ", " : "", line->number);
+        fputs(printed ? ", " : prefix, stream);
+        if (printed++ == most) {
+            fputs("...", stream);
+            break;
+        }
+        fprintf(stream, "%u", line->number);
         const struct covered_line *first = line;
         while (line + 1 != end && line[1].state == state)
             line++;
         if (line != first)
-            used += sprintf(result.text + used, "-%u", line->number);
+            fprintf(stream, "-%u", line->number);
     }
-    return result;
 }
 
 bool any_watched_from_start(const struct recording *recording)
@@ -151,13 +158,16 @@ char **coverage_caveats(const struct coverage *coverage)
 {
     struct finding missing = {0}, changed = {0}, apart = {0};
     array_each(file, coverage->files) {
-        bool is_further_version = strlen(file->path) > strlen(file->location);
-        bool is_source = coverage->reads_sources && !file->is_module && !is_further_version;
-        find(&apart, file, is_further_version);
+        bool is_source = !file->is_module && !file_is_further_version(file);
+        find(&apart, file, file_is_further_version(file));
         find(&missing, file, is_source && file->status == SOURCE_MISSING);
         find(&changed, file, is_source && file->status == SOURCE_CHANGED);
     }
     char **caveats = NULL;
+    if (coverage->is_patch && !arrlenu(coverage->files))
+        arrput(caveats, string_format(
+                            "the patch adds no line of recorded code; its paths are taken from %s/",
+                            coverage->root));
     add_finding(&caveats, apart,
                 "kept apart, as the builds were not shown to have the same source");
     add_finding(&caveats, changed, "source changed since it was recorded");
@@ -176,4 +186,10 @@ void print_line(FILE *stream, const char *format, ...)
         abort();
     SCOPED_MEMORY char *printable = text_printable(line);
     fprintf(stream, "%s\n", printable);
+}
+
+void print_notes(FILE *stream, const struct recording *recording)
+{
+    array_each(note, recording->notes)
+        print_line(stream, "Note: %s", *note);
 }

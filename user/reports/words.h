@@ -22,12 +22,18 @@ struct phrase phrase_percent(struct tally tally);
 /* "1 line", "2 lines". */
 struct phrase phrase_count(size_t count, const char *noun);
 
-/* "2 processes on 1 host, for 3.5 h in all". */
+/* What follows the name of a file whose text cannot be shown, as " (source missing)". */
+struct phrase phrase_source(const struct covered_file *file);
+
+/* "3 processes on 2 hosts for 3.5 h in all". */
 struct phrase phrase_watched(const struct recording *recording);
 
-/* The lines in one state, as "3-7, 12": a range runs on over lines without code. May be cut. */
-struct phrase phrase_lines(const struct covered_line *begin, const struct covered_line *end,
-                           enum point_state state);
+/*
+ * If any line is in `state`, prints `prefix` and up to `most` ranges, as in "3-7, 12". A range runs
+ * on over lines without code.
+ */
+void print_ranges(FILE *stream, const char *prefix, const struct covered_line *begin,
+                  const struct covered_line *end, enum point_state state, size_t most);
 
 bool any_watched_from_start(const struct recording *recording);
 
@@ -36,3 +42,5 @@ char **coverage_caveats(const struct coverage *coverage);
 
 /* Prints printable text and a newline. */
 void print_line(FILE *stream, const char *format, ...) __attribute__((format(printf, 2, 3)));
+
+void print_notes(FILE *stream, const struct recording *recording);

@@ -1,0 +1,70 @@
+/* Markdown for a pull request: the totals, then the files with most left to cover. */
+#include <string.h>
+
+#include "user/reports/formats.h"
+#include "user/reports/words.h"
+
+enum {
+    MOST_FILES = 100, /* keeps a comment under GitHub's limit of 65,536 characters */
+    MOST_RANGES = 8,
+};
+
+static int compare_missed(const void *left, const void *right)
+{
+    const struct covered_file *one = *(const struct covered_file *const *)left;
+    const struct covered_file *other = *(const struct covered_file *const *)right;
+    int order = ORDER(other->line_tally.missed, one->line_tally.missed);
+    return order ?: ORDER(other->function_tally.missed, one->function_tally.missed) ?: ORDER(one, other);
+}
+
+static void print_tallies(FILE *stream, struct tally lines, struct tally functions)
+{
+    const struct tally tallies[] = {lines, functions};
+    for (size_t index = 0; index < COUNT_OF(tallies); index++) {
+        fprintf(stream, " | %s", phrase_percent(tallies[index]).text);
+        if (tally_watched(tallies[index]))
+            fprintf(stream, " (%s)", phrase_fraction(tallies[index]).text);
+    }
+    fprintf(stream, " | %zu | ", tally_total(lines) ? lines.unobserved : functions.unobserved);
+}
+
+static void print_file(FILE *stream, const struct covered_file *file)
+{
+    /* In a code span nothing is markup, and only these two characters could end it. */
+    SCOPED_MEMORY char *name = string_copy(file->name);
+    for (char *at = name; (at = strpbrk(at, "`|"));)
+        *at = '?';
+    fprintf(stream, "| `%s`%s", name, phrase_source(file).text);
+    print_tallies(stream, file->line_tally, file->function_tally);
+    print_ranges(stream, "", file->lines.begin, file->lines.end, POINT_NOT_HIT, MOST_RANGES);
+    fputs(" |\n", stream);
+}
+
+int write_markdown(FILE *stream, const struct coverage *coverage, struct error *error)
+{
+    (void)error;
+    if (!coverage->files) {
+        fputs("### Coverage\n\nThis change touches no line of recorded code.\n", stream);
+        return 0;
+    }
+    fprintf(stream, "### Coverage: %s of %s%s\n\n",
+            phrase_percent(coverage->lines ? coverage->line_tally : coverage->function_tally).text,
+            coverage->is_patch ? "changed " : "", coverage->lines ? "lines" : "functions");
+    fputs("| File | Lines | Functions | Unobserved | Missed lines |\n"
+          "|:--|--:|--:|--:|:--|\n| **Total**",
+          stream);
+    print_tallies(stream, coverage->line_tally, coverage->function_tally);
+    fputs("|\n", stream);
+
+    SCOPED_ARRAY const struct covered_file **files =
+        coverage_sorted_files(coverage, compare_missed);
+    for (size_t index = 0; index < arrlenu(files) && index < MOST_FILES; index++)
+        print_file(stream, files[index]);
+    if (arrlenu(files) > MOST_FILES)
+        fprintf(stream, "\nNot shown: %s.\n",
+                phrase_count(arrlenu(files) - MOST_FILES, "more file").text);
+    fprintf(stream,
+            "\nWatched %s. Unobserved code could not be watched, and is in no percentage.\n",
+            phrase_watched(coverage->recording).text);
+    return 0;
+}
