@@ -1,14 +1,7 @@
 /* Made-up recordings for the tests of the store and the reports. */
 #include "tests/unit/recordings.h"
 
-#include <setjmp.h>
-#include <stdarg.h>
 #include <string.h>
-
-#include "user/store/store.h"
-
-#undef fail
-#include <cmocka.h>
 
 struct recorded_module *add_module(struct recording *recording, const char *identity,
                                    const char *source, uint8_t checksum)

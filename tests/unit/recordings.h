@@ -1,7 +1,16 @@
 /* Made-up recordings for the tests of the store and the reports. */
 #pragma once
 
+#include <setjmp.h>
+#include <stdarg.h>
+
 #include "user/reports/formats.h"
+#include "user/store/store.h"
+
+#undef fail
+#include <cmocka.h>
+
+#define UNUSED_STATE void **state __attribute__((unused))
 
 /* Adds a module at line level with one file, whose checksum is `checksum` repeated, or none for 0.
  */

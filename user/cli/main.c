@@ -15,11 +15,8 @@ struct command {
 
 /* The first row is the default. */
 static const struct command commands[] = {
-    {"record", command_record},
-    {"profile", command_profile},
-    {"report", command_report},
-    {"merge", command_merge},
-    {"diff", command_diff},
+    {"record", command_record}, {"profile", command_profile}, {"report", command_report},
+    {"merge", command_merge},   {"diff", command_diff},
 };
 
 int main(int count, char **arguments)

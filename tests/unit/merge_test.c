@@ -1,0 +1,175 @@
+/* Merging does not depend on order, and never turns what was not watched into "not hit". */
+#include "user/store/merge.h"
+
+#include "tests/unit/recordings.h"
+
+enum {
+    SEEDS = 200,
+};
+
+/* Consumes both. The result has been through the store, as after covtrace merge. */
+static struct recording merged(struct recording one, struct recording other)
+{
+    pass_through_store(&one);
+    pass_through_store(&other);
+    recording_merge(&one, &other);
+    recording_deinit(&other);
+    pass_through_store(&one);
+    return one;
+}
+
+/* Consumes both. */
+static void assert_equivalent(struct recording one, struct recording other, unsigned seed)
+{
+    SCOPED(coverage_options_deinit) struct coverage_options by_test = {0};
+    if (arrlenu(one.spans.names))
+        arrput(by_test.tests, one.spans.names[0]);
+    const struct coverage_options *options[] = {NULL, &by_test};
+    for (size_t index = 0; index < COUNT_OF(options); index++) {
+        SCOPED_MEMORY char *left = report_text(&one, write_json, options[index]);
+        SCOPED_MEMORY char *right = report_text(&other, write_json, options[index]);
+        if (strcmp(left, right) != 0)
+            print_error("seed %u\n", seed);
+        assert_string_equal(left, right);
+    }
+    recording_deinit(&one);
+    recording_deinit(&other);
+}
+
+static void merging_is_commutative(UNUSED_STATE)
+{
+    for (unsigned seed = 0; seed < SEEDS; seed++)
+        assert_equivalent(merged(random_recording(seed), random_recording(seed + SEEDS)),
+                          merged(random_recording(seed + SEEDS), random_recording(seed)), seed);
+}
+
+static void merging_is_associative(UNUSED_STATE)
+{
+    for (unsigned seed = 0; seed < SEEDS; seed++) {
+        unsigned second = seed + SEEDS, third = second + SEEDS;
+        assert_equivalent(merged(merged(random_recording(seed), random_recording(second)),
+                                 random_recording(third)),
+                          merged(random_recording(seed),
+                                 merged(random_recording(second), random_recording(third))),
+                          seed);
+    }
+}
+
+/*
+ * A run of a build with one single-line function for each character: "H" hit, "." not hit, "?"
+ * unobserved, and a space for one that a filter left out.
+ */
+static struct recording run_of(const char *build, uint8_t checksum, enum level level,
+                               const char *states)
+{
+    struct recording recording = {0};
+    struct recorded_module *module = add_module(&recording, build, "/none/a.c", checksum);
+    module->level = level;
+    for (uint32_t index = 0; states[index]; index++) {
+        char name[] = {'a' + index, '\0'};
+        enum point_state state = states[index] == '?' ? POINT_KERNEL_REFUSED : states[index] == 'H';
+        if (states[index] != ' ')
+            add_point(module, 16 * index, add_method(module, name, index + 1, LAYOUT_NONE),
+                      index + 1, state);
+    }
+    return recording;
+}
+
+static char letter_of(enum point_state state)
+{
+    return state_is_unobserved(state) ? '?' : ".H"[state];
+}
+
+/* Consumes the recording. `expected` has "LINES/FUNCTIONS" for each file. */
+static void assert_states(struct recording recording, const char *test, const char *expected)
+{
+    SCOPED(coverage_options_deinit) struct coverage_options options = {0};
+    if (test)
+        arrput(options.tests, (char *)test);
+    struct coverage coverage;
+    struct error error;
+    assert_int_equal(coverage_init(&coverage, &recording, &options, &error), 0);
+    char found[64] = "", *at = found;
+    array_each(file, coverage.files) {
+        at = stpcpy(at, at > found ? " " : "");
+        slice_each(line, file->lines)
+            *at++ = letter_of(line->state);
+        *at++ = '/';
+        slice_each(function, file->functions)
+            *at++ = letter_of(function->state);
+    }
+    coverage_deinit(&coverage);
+    recording_deinit(&recording);
+    assert_string_equal(found, expected);
+}
+
+static void one_build_merges_point_by_point(UNUSED_STATE)
+{
+    assert_states(
+        merged(run_of("x", 1, LEVEL_LINE, "HHH...???"), run_of("x", 1, LEVEL_LINE, "H.?H.?H.?")),
+        NULL, "HHHH.?H?\?/HHHH.?H??");
+}
+
+static void what_a_filter_left_out_is_unobserved(UNUSED_STATE)
+{
+    assert_states(
+        merged(run_of("x", 1, LEVEL_LINE, "H...  "), run_of("x", 1, LEVEL_LINE, "  .H.H")), NULL,
+        "H?.H?H/H?.H?H");
+    assert_states(merged(run_of("x", 1, LEVEL_LINE, "H."), run_of("x", 1, LEVEL_LINE, "")), NULL,
+                  "H?/H?");
+}
+
+static void a_run_without_lines_vouches_only_for_functions_that_never_ran(UNUSED_STATE)
+{
+    assert_states(
+        merged(run_of("x", 1, LEVEL_LINE, "H..."), run_of("x", 1, LEVEL_FUNCTION, ".H.?")), NULL,
+        "H?.?/HH.?");
+    assert_states(merged(run_of("x", 1, LEVEL_LINE, ".."), run_of("y", 1, LEVEL_FUNCTION, "H.")),
+                  NULL, "?./H.");
+}
+
+static void builds_share_lines_only_of_the_same_text(UNUSED_STATE)
+{
+    assert_states(merged(run_of("x", 1, LEVEL_LINE, "H.."), run_of("y", 1, LEVEL_LINE, ".H.")),
+                  NULL, "HH./HH.");
+    assert_states(merged(run_of("x", 1, LEVEL_LINE, "H.."), run_of("y", 2, LEVEL_LINE, ".H.")),
+                  NULL, "H../H.. .H./.H.");
+    assert_states(merged(run_of("x", 0, LEVEL_LINE, "H.."), run_of("y", 0, LEVEL_LINE, ".H.")),
+                  NULL, "H../H.. .H./.H.");
+}
+
+static void a_test_did_not_miss_what_its_run_did_not_watch(UNUSED_STATE)
+{
+    struct recording tested = run_of("x", 1, LEVEL_LINE, "H?.");
+    SCOPED_ARRAY uint32_t *points = NULL;
+    arrput(points, 0);
+    span_set_add(&tested.spans, span_set_name(&tested.spans, "first"), 0, points);
+    assert_states(merged(tested, run_of("x", 1, LEVEL_LINE, "HHH")), "first", "H?./H?.");
+}
+
+static void an_inlined_point_counts_for_the_functions_around_it(UNUSED_STATE)
+{
+    struct recording recording = {0};
+    struct recorded_module *module = add_module(&recording, "x", "/none/a.c", 1);
+    uint32_t outer = add_method(module, "outer", 1, LAYOUT_NONE);
+    add_point(module, 0, outer, 2, POINT_NOT_HIT);
+    add_point(module, 4, add_method(module, "ran", 5, outer), 6, POINT_HIT);
+    add_point(module, 8, add_method(module, "idle", 8, outer), 9, POINT_NOT_HIT);
+    add_method(module, "without_points", 12, LAYOUT_NONE);
+    assert_states(recording, NULL, ".H./HH.");
+}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(merging_is_commutative),
+        cmocka_unit_test(merging_is_associative),
+        cmocka_unit_test(one_build_merges_point_by_point),
+        cmocka_unit_test(what_a_filter_left_out_is_unobserved),
+        cmocka_unit_test(a_run_without_lines_vouches_only_for_functions_that_never_ran),
+        cmocka_unit_test(builds_share_lines_only_of_the_same_text),
+        cmocka_unit_test(a_test_did_not_miss_what_its_run_did_not_watch),
+        cmocka_unit_test(an_inlined_point_counts_for_the_functions_around_it),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
