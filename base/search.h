@@ -22,3 +22,8 @@
         }                                                                                          \
         low;                                                                                       \
     })
+
+/* Shortens an array and keeps its memory. */
+#define array_truncate(array, count)                                                               \
+    ((array) ? (void)(stbds_header(array)->length = (count)) : (void)0)
+#define array_clear(array) array_truncate(array, 0)

@@ -82,8 +82,7 @@ int binary_open(struct binary **binary, int descriptor, const struct binary_opti
     struct binary *opened = memory_allocate(1, sizeof(*opened));
     opened->file = file;
     opened->path = string_copy(options->path);
-    char *const *folders = options->debug_folders;
-    array_each(folder, folders)
+    array_each(folder, options->debug_folders)
         arrput(opened->debug_folders, string_copy(*folder));
     opened->options = *options;
     opened->options.path = opened->path;
@@ -154,8 +153,7 @@ bool binary_has_lines(struct binary *binary)
 
 bool binary_address_of_offset(const struct binary *binary, uint64_t offset, uint64_t *address)
 {
-    const GElf_Phdr *segments = binary->segments;
-    array_each(segment, segments)
+    array_each(segment, binary->segments)
         if (offset - segment->p_offset < segment->p_filesz) {
             *address = offset - segment->p_offset + segment->p_vaddr - binary->link_base;
             return true;
@@ -165,8 +163,7 @@ bool binary_address_of_offset(const struct binary *binary, uint64_t offset, uint
 
 struct reader binary_bytes_at(const struct binary *binary, uint64_t address)
 {
-    const GElf_Phdr *segments = binary->segments;
-    array_each(segment, segments) {
+    array_each(segment, binary->segments) {
         uint64_t inside = address + binary->link_base - segment->p_vaddr;
         if (inside < segment->p_filesz)
             return reader_make(elf_content(binary->file.elf).at + segment->p_offset + inside,

@@ -48,8 +48,7 @@ bool debug_search(struct elf_file *file, const struct binary_options *options, c
     array_each(path, paths)
         if (try_file(file, file_open_in_root(options->root, *path), test, wanted))
             return true;
-    char *const *folders = options->debug_folders;
-    array_each(folder, folders)
+    array_each(folder, options->debug_folders)
         array_each(path, paths)
             if (try_file(file, open_in_folder(*folder, *path, false), test, wanted) ||
                 try_file(file, open_in_folder(*folder, *path, true), test, wanted))

@@ -3,22 +3,31 @@
 
 #define HAVE_DECL_BASENAME 1
 #include <libiberty/demangle.h>
-#include <stdbool.h>
 #include <string.h>
 
 #include "base/memory.h"
 #include "base/text.h"
 
-char *demangle(const char *name)
+static char *demangle_with(const char *name, int options)
 {
     char *title = NULL;
     if (text_starts_with(name, "_Z") || text_starts_with(name, "_R"))
         title = rust_demangle(name, DMGL_NO_OPTS);
     if (!title && text_starts_with(name, "_Z"))
-        title = cplus_demangle_v3(name, DMGL_PARAMS | DMGL_ANSI | DMGL_RET_DROP);
+        title = cplus_demangle_v3(name, options);
     if (!title && text_starts_with(name, "_D"))
         title = dlang_demangle(name, DMGL_NO_OPTS);
     return title ? title : string_copy(name);
+}
+
+char *demangle(const char *name)
+{
+    return demangle_with(name, DMGL_PARAMS | DMGL_ANSI | DMGL_RET_DROP);
+}
+
+char *demangle_without_parameters(const char *name)
+{
+    return demangle_with(name, DMGL_NO_OPTS);
 }
 
 static bool is_clone_suffix(const char *suffix)
@@ -43,4 +52,10 @@ char *demangle_strip_clone(const char *name)
             break;
         }
     return copy;
+}
+
+bool demangle_is_fragment(const char *name)
+{
+    const char *cold = strstr(name, ".cold");
+    return (cold && is_clone_suffix(cold + 1)) || strstr(name, ".part.");
 }

@@ -81,6 +81,14 @@ struct elf_section elf_find_section(Elf *elf, const char *name)
     return (struct elf_section){header.sh_addr, reader_make(data->d_buf, data->d_size)};
 }
 
+bool elf_find_segment(Elf *elf, uint32_t type, GElf_Phdr *segment)
+{
+    for (int i = 0; gelf_getphdr(elf, i, segment); i++)
+        if (segment->p_type == type)
+            return true;
+    return false;
+}
+
 struct reader elf_content(Elf *elf)
 {
     size_t size = 0;

@@ -2,7 +2,7 @@
 #pragma once
 
 #include <elfutils/libdw.h>
-#include <libelf.h>
+#include <gelf.h>
 
 #include "base/reader.h"
 
@@ -28,6 +28,9 @@ bool elf_file_load_dwarf(struct elf_file *file);
 /* Both also find ".debug_x" under its old compressed name, ".zdebug_x". `elf` may be NULL. */
 bool elf_has_section(Elf *elf, const char *name);
 struct elf_section elf_find_section(Elf *elf, const char *name); /* data.failed if it is absent */
+
+/* The first program header of a type. */
+bool elf_find_segment(Elf *elf, uint32_t type, GElf_Phdr *segment);
 
 /* The whole file. */
 struct reader elf_content(Elf *elf);

@@ -1,0 +1,18 @@
+/* What the exception tables tell of a binary's code: where functions lie and where throws land. */
+#pragma once
+
+#include "symbolize/binary.h"
+
+struct exception_frame {
+    uint64_t address, size;
+    bool is_signal_return;
+};
+
+/* Both are stb_ds arrays in no order. Corrupt entries are left out. */
+struct exceptions {
+    struct exception_frame *frames;
+    uint64_t *landing_pads;
+};
+
+void exceptions_init(struct exceptions *exceptions, const struct binary *binary);
+void exceptions_deinit(struct exceptions *exceptions);
