@@ -1,0 +1,131 @@
+"""Real programs, fetched as Debian's source packages and built once under $COVTRACE_BUILD/debian.
+
+Each function returns the path of a position-independent program built with debug information.
+`flags` replaces -O2, and every set of flags gets a folder of its own.
+"""
+
+import fcntl
+import os
+import re
+import shutil
+import subprocess
+from contextlib import contextmanager
+
+from support.programs import BUILD
+
+CACHE = BUILD / "debian"
+
+
+def _run(command, folder):
+    """Runs quietly, and outside any make that started the tests."""
+    environment = {k: v for k, v in os.environ.items() if not k.startswith(("MAKE", "MFLAGS"))}
+    result = subprocess.run(
+        [*map(str, command)], cwd=folder, env=environment, capture_output=True, text=True
+    )
+    if result.returncode:
+        raise RuntimeError(f"{command} failed:\n{result.stdout[-2000:]}{result.stderr[-4000:]}")
+    return result.stdout
+
+
+@contextmanager
+def _once(folder):
+    """Yields whether `folder` is still to be made; if so it is empty, and nobody else makes it."""
+    CACHE.mkdir(parents=True, exist_ok=True)
+    with open(f"{folder}.lock", "w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        needed = not (folder / ".complete").exists()
+        if needed:
+            shutil.rmtree(folder, ignore_errors=True)
+            folder.mkdir()
+        yield needed
+        (folder / ".complete").touch()
+
+
+def _source_line():
+    """A deb-src line for the mirror and release that apt already uses."""
+    fields = "$(ORIGIN)|$(LABEL)|$(REPO_URI) $(RELEASE) $(COMPONENT)"
+    for line in _run(["apt-get", "indextargets", "--format", fields], CACHE).splitlines():
+        if match := re.fullmatch(r"Debian\|Debian\|(\S+ [a-z]+ main)", line):
+            return f"deb-src {match[1]}\n"
+    raise RuntimeError("apt knows no Debian mirror: run apt-get update")
+
+
+def _apt_get():
+    """An apt-get command whose lists are its own, so that the system's stay as they are."""
+    state = CACHE / "apt"
+    settings = {
+        "Dir::Etc::SourceList": state / "sources.list",
+        "Dir::Etc::SourceParts": "-",
+        "Dir::State::Lists": state / "lists",
+        "Dir::Cache": state / "cache",
+    }
+    command = ["apt-get", *(f"-o{name}={value}" for name, value in settings.items())]
+    with _once(state) as needed:
+        if needed:
+            (state / "lists" / "partial").mkdir(parents=True)
+            (state / "cache").mkdir()
+            (state / "sources.list").write_text(_source_line())
+            _run([*command, "--error-on=any", "update"], state)
+    return command
+
+
+def source(package):
+    """The unpacked and patched source of a Debian package."""
+    folder = CACHE / f"{package}-source"
+    with _once(folder) as needed:
+        if needed:
+            _run([*_apt_get(), "source", "--only-source", package], folder)
+    return next(path for path in sorted(folder.iterdir()) if path.is_dir())
+
+
+def _variant(name, flags):
+    return CACHE / (name + re.sub(r"\W+", "-", flags))
+
+
+def _compile(folder, program, flags, arguments):
+    _run(["gcc", "-g", "-fPIE", "-pie", *flags.split(), "-o", program, *arguments], folder)
+
+
+def lua(flags="-O2"):
+    """Lua 5.4's interpreter."""
+    folder = _variant("lua", flags)
+    with _once(folder) as needed:
+        if needed:
+            tree = source("lua5.4") / "src"
+            files = [path for path in sorted(tree.glob("*.c")) if path.name != "luac.c"]
+            (folder / "lua5.4-deb-multiarch.h").write_text('#define DEB_HOST_MULTIARCH "none"\n')
+            _compile(folder, "lua", flags, ["-DLUA_USE_LINUX", "-I.", *files, "-lm", "-ldl"])
+    return folder / "lua"
+
+
+def _sqlite_amalgamation():
+    folder = CACHE / "sqlite3-amalgamation"
+    with _once(folder) as needed:
+        if needed:
+            tree = source("sqlite3")
+            makefile = ["-f", tree / "main.mk", f"TOP={tree}", "BCC=gcc", "TCC=gcc", "NAWK=awk"]
+            _run(["make", *makefile, "sqlite3.c", "sqlite3.h"], folder)
+    return folder
+
+
+def speedtest1(flags="-O2"):
+    """SQLite's benchmark, linked with the amalgamation."""
+    folder = _variant("speedtest1", flags)
+    with _once(folder) as needed:
+        if needed:
+            library = _sqlite_amalgamation()
+            files = [source("sqlite3") / "test" / "speedtest1.c", library / "sqlite3.c"]
+            _compile(folder, "speedtest1", flags, ["-I", library, *files, "-lm", "-pthread"])
+    return folder / "speedtest1"
+
+
+def redis():
+    """redis-server at -O2, with the C library's malloc; redis-cli and -benchmark lie beside it."""
+    folder = CACHE / "redis"
+    with _once(folder) as needed:
+        if needed:
+            shutil.copytree(source("redis"), folder, symlinks=True, dirs_exist_ok=True)
+            settings = ["MALLOC=libc", "OPTIMIZATION=-O2", "CFLAGS=-g -fPIE", "LDFLAGS=-pie"]
+            programs = ["redis-server", "redis-cli", "redis-benchmark"]
+            _run(["make", f"-j{os.cpu_count()}", *settings, *programs], folder / "src")
+    return folder / "src" / "redis-server"
