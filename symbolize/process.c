@@ -11,6 +11,7 @@
 
 #include "base/file.h"
 #include "base/memory.h"
+#include "base/text.h"
 
 enum {
     PROC_FILE_LIMIT = 256 << 20,
@@ -189,4 +190,18 @@ int process_open_mapping(pid_t thread, const struct mapping *mapping)
     descriptor = keep_if_inode(file_open_in_root(root, mapping->path), mapping->inode);
     return descriptor >= 0 ? descriptor
                            : keep_if_inode(file_open_regular(folder, "exe", 0), mapping->inode);
+}
+
+bool process_is_executable(pid_t thread, int file)
+{
+    SCOPED_DESCRIPTOR int executable = process_open(thread, "exe", O_PATH);
+    struct stat one, other;
+    return fstat(executable, &one) == 0 && fstat(file, &other) == 0 && one.st_ino == other.st_ino &&
+           one.st_dev == other.st_dev;
+}
+
+bool mapping_holds_file_code(const struct mapping *mapping)
+{
+    return mapping->executable && mapping->inode && mapping->path[0] == '/' &&
+           !(mapping->shared && text_starts_with(mapping->path, "/memfd:"));
 }

@@ -45,3 +45,9 @@ void mappings_free(struct mapping **mappings);
 
 /* Opens the very file that is mapped, even if it was deleted or replaced. Fails with errno. */
 int process_open_mapping(pid_t thread, const struct mapping *mapping);
+
+/* Whether `file` is the program that the process runs. */
+bool process_is_executable(pid_t thread, int file);
+
+/* Whether it is code from a file, as opposed to data, the vDSO or what a JIT compiler wrote. */
+bool mapping_holds_file_code(const struct mapping *mapping);

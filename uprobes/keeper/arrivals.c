@@ -1,0 +1,86 @@
+/* What is done for a held thread: a new child, program or library is armed, or a test begun. */
+#include <bpf/bpf.h>
+#include <elf.h>
+#include <string.h>
+#include <sys/eventfd.h>
+
+#include "hits.skel.h"
+#include "uprobes/keeper/state.h"
+
+static bool is_of_no_interest(struct keeper *keeper, pid_t pid, uint64_t address)
+{
+    SCOPED(mappings_free) struct mapping *mappings = process_read_mappings(process_live_thread(pid));
+    SCOPED_DESCRIPTOR int memory = member_open_memory(pid);
+    char magic[SELFMAG];
+    array_each(mapping, mappings)
+        if (mapping->start == address)
+            return module_is_left_out(keeper, mapping) ||
+                   (pread(memory, magic, SELFMAG, (off_t)address) == SELFMAG &&
+                    memcmp(magic, ELFMAG, SELFMAG) != 0);
+    return false;
+}
+
+static void begin_test(struct keeper *keeper, const struct catch *caught)
+{
+    uint32_t slot = caught->notice.detail;
+    keeper->unwatched.tests += !caught->in_time;
+    marks_end_span(keeper, BOUNDARY_TEST, slot, NULL);
+    keeper->buffer.slots[slot].hit = 1;
+    __sync_fetch_and_add(&keeper->buffer.counters->first_hits, 1);
+}
+
+/* The process may be gone, so what it missed is judged by the notice. */
+static void account_for_lateness(struct keeper *keeper, const struct notice *notice)
+{
+    keeper->unwatched.processes++;
+    if (notice->kind != NOTICE_FORK) {
+        modules_miss_inode(keeper, notice->file.inode);
+        return;
+    }
+    array_each(module, keeper->modules)
+        if ((*module)->ever_linked && !(*module)->shared)
+            module_give_up(*module, POINT_PROCESS_MISSED);
+}
+
+static void arm(struct keeper *keeper, const struct catch *caught)
+{
+    const struct notice *notice = &caught->notice;
+    if (!caught->in_time)
+        account_for_lateness(keeper, notice);
+    struct member *member = family_find(keeper, (pid_t)notice->pid);
+    if (!member)
+        return;
+    member->pending_holds -= member->pending_holds > 0;
+
+    enum arrival arrival = notice->kind == NOTICE_FORK ? ARRIVAL_FORK : ARRIVAL_LOAD;
+    struct error error;
+    if (member_cover(keeper, member, caught->in_time ? arrival : ARRIVAL_LATE, &error) &&
+        !keeper->stopping)
+        keeper_note(keeper, "%s", error.message);
+    if (notice->kind == NOTICE_LOAD && caught->in_time && notice->file.inode &&
+        is_of_no_interest(keeper, member->pid, caught->mapped))
+        bpf_map_update_elem(bpf_map__fd(keeper->bpf->maps.ignored_files), &notice->file,
+                            &(uint8_t){1}, BPF_ANY);
+}
+
+void arrival_handle(struct keeper *keeper, const struct catch *caught)
+{
+    if (keeper->stopping)
+        return;
+    family_catch_up(keeper);
+    keeper->deadline = keeper->armed ? clock_now() + keeper->options.hold_limit : keeper->deadline;
+    if (caught->notice.kind == NOTICE_TEST) {
+        begin_test(keeper, caught);
+    } else if (caught->notice.kind == NOTICE_EXIT) {
+        struct member *member = family_find(keeper, (pid_t)caught->notice.pid);
+        if (member)
+            member_audit(keeper, member);
+    } else {
+        arm(keeper, caught);
+        if (!keeper->armed && !keeper->stopping && caught->notice.kind == NOTICE_EXEC)
+            attach_finish(keeper);
+    }
+    /* Catching up may have read the notice that ends the recording. */
+    if (keeper->stopping || !family_find(keeper, keeper->options.pid))
+        eventfd_write(keeper->wake, 1);
+}

@@ -1,0 +1,132 @@
+/* The start of a recording, on processes that are running or on a command about to exec. */
+#include <bpf/bpf.h>
+
+#include "uprobes/keeper/state.h"
+
+static pid_t *list_targets(const struct keeper *keeper)
+{
+    pid_t *targets = NULL;
+    if (!keeper->options.follow_children) {
+        arrput(targets, keeper->options.pid);
+        return targets;
+    }
+    /* The target may be the shell that started covtrace. */
+    SCOPED_ARRAY pid_t *family = process_list_family(keeper->options.pid);
+    array_each(pid, family)
+        if (*pid != keeper->recorder && *pid != getpid() && process_live_thread(*pid) > 0)
+            arrput(targets, *pid);
+    return targets;
+}
+
+/* Planning is slow, and may fail: it is done before any process is held or written to. */
+static int plan_targets(struct keeper *keeper, struct error *error)
+{
+    SCOPED_ARRAY pid_t *targets = list_targets(keeper);
+    array_each(pid, targets) {
+        struct member target = {.pid = *pid};
+        member_survey(keeper, &target, true);
+        arrfree(target.images);
+    }
+    return keeper_ask(keeper, &(struct request){.verb = VERB_CONFIRM}, NULL, NULL, error);
+}
+
+/* The kernel enrols the children of members, so a round that finds no one new is the last. */
+static void enrol_targets(struct keeper *keeper)
+{
+    for (bool found = true; found;) {
+        found = false;
+        SCOPED_ARRAY pid_t *targets = list_targets(keeper);
+        array_each(pid, targets) {
+            if (programs_set_member(keeper, *pid, 0, BPF_NOEXIST) == 0) {
+                family_add(keeper, *pid);
+                found = true;
+            }
+        }
+    }
+    family_catch_up(keeper);
+    family_remove_dead(keeper);
+}
+
+static int refuse_if_taken(struct keeper *keeper, struct error *error)
+{
+    array_each(module, keeper->modules)
+        for (size_t site = 0; site < arrlenu((*module)->sites); site++)
+            if (site_is_watched(*module, site))
+                return 0;
+    return fail(error, ERROR_ALREADY_TRACED,
+                "another tracer has a breakpoint on every site of process %d; stop it first",
+                keeper->options.pid);
+}
+
+static bool is_covered(const struct member *member)
+{
+    array_each(image, member->images)
+        if (!scope_of(member, image->module))
+            return false;
+    return true;
+}
+
+static int cover_all(struct keeper *keeper, struct error *error)
+{
+    each_member(member, keeper)
+        if (member_cover(keeper, member, ARRIVAL_ATTACH, error))
+            return -1;
+    /* Forks are held from the first link that is bound to a pid; these came before it. */
+    family_catch_up(keeper);
+    each_member(member, keeper)
+        if (!is_covered(member) && member_cover(keeper, member, ARRIVAL_ATTACH, error))
+            return -1;
+    return 0;
+}
+
+void attach_finish(struct keeper *keeper)
+{
+    keeper->armed = true;
+    keeper_tell(keeper, &(struct request){.verb = VERB_ARMED}, NULL);
+    each_member(member, keeper)
+        family_announce(keeper, member);
+}
+
+static bool has_spares(const struct keeper *keeper)
+{
+    array_each(module, keeper->modules)
+        array_each(site, (*module)->sites)
+            if (site->flags & SITE_SPARE)
+                return true;
+    return false;
+}
+
+static int check_alive(struct keeper *keeper, struct error *error)
+{
+    if (hmlen(keeper->members))
+        return 0;
+    return fail(error, ERROR_NO_PROCESS,
+                "process %d exited before it could be watched; launch it with covtrace -- COMMAND",
+                keeper->options.pid);
+}
+
+int attach_running(struct keeper *keeper, struct error *error)
+{
+    if (plan_targets(keeper, error))
+        return -1;
+    enrol_targets(keeper);
+    each_member(member, keeper) {
+        member_survey(keeper, member, true);
+        member_find_other_tracers(keeper, member);
+    }
+    if (check_alive(keeper, error) || refuse_if_taken(keeper, error) || cover_all(keeper, error))
+        return -1;
+    if (has_spares(keeper) && (running_widen(keeper, error) || cover_all(keeper, error)))
+        return -1;
+    attach_finish(keeper);
+    return 0;
+}
+
+/* The hold at the command's exec does the rest. */
+int attach_launched(struct keeper *keeper, struct error *error)
+{
+    if (programs_set_member(keeper, keeper->options.pid, MEMBER_STARTING, BPF_ANY))
+        return fail_errno(error, "cannot select process %d", keeper->options.pid);
+    family_add(keeper, keeper->options.pid)->starting = true;
+    return keeper_ask(keeper, &(struct request){.verb = VERB_LAUNCH}, NULL, NULL, error);
+}

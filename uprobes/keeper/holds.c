@@ -1,0 +1,195 @@
+/*
+ * Holds a thread while the code that it is about to run is armed.
+ *
+ * The BPF program spins for a few microseconds, until a catcher has interrupted the thread with
+ * ptrace. SIGSTOP would show to the parent and outlive covtrace; a ptrace stop does neither. The
+ * thread is traced for this one stop only, so signals and debuggers work as ever.
+ *
+ * Catchers are pinned to different CPUs, as the spinning thread may not give up its own. Only the
+ * thread that attached can control a tracee, so a catcher that catches starts its successor.
+ */
+#include <bpf/libbpf.h>
+#include <errno.h>
+#include <poll.h>
+#include <signal.h>
+#include <sys/ptrace.h>
+#include <sys/mman.h>
+#include <sys/syscall.h>
+#include <sys/user.h>
+#include <sys/wait.h>
+
+#include "hits.skel.h"
+#include "uprobes/keeper/state.h"
+#include "uprobes/keeper/threads.h"
+
+enum {
+    SYSCALL_STOP = SIGTRAP | 0x80,
+    LOADER_STEP_LIMIT = 256,
+    LONGEST_INSTRUCTION = 15,
+};
+
+struct holds {
+    struct keeper *keeper;
+    pthread_mutex_t lock;
+    struct ring_buffer *ring;
+    struct notice next;
+    cpu_set_t all_cpus;
+};
+
+struct tracee {
+    pid_t thread;
+    int stop; /* why it stopped: a signal, with a ptrace event above it */
+    struct user_regs_struct registers;
+};
+
+/* WNOWAIT leaves a signal with the tracee, which gets it even if the keeper dies now. */
+static bool wait_for_stop(struct tracee *tracee)
+{
+    siginfo_t info;
+    if (waitid(P_PID, tracee->thread, &info, WEXITED | WSTOPPED | WNOWAIT | __WALL))
+        return false;
+    tracee->stop = info.si_status;
+    return info.si_code == CLD_TRAPPED &&
+           ptrace(PTRACE_GETREGS, tracee->thread, NULL, &tracee->registers) == 0;
+}
+
+static long pending_signal(const struct tracee *tracee)
+{
+    return tracee->stop < NSIG ? tracee->stop : 0;
+}
+
+static bool continues_loading(const struct user_regs_struct *registers)
+{
+    return registers->orig_rax == SYS_mprotect || registers->orig_rax == SYS_munmap ||
+           (registers->orig_rax == SYS_mmap && (registers->r10 & MAP_FIXED));
+}
+
+/* Lets the loader map the library's other segments. False if a signal took the thread away. */
+static bool finish_loading(struct tracee *tracee)
+{
+    for (int step = 0; step < LOADER_STEP_LIMIT; step++) {
+        if (ptrace(PTRACE_SYSCALL, tracee->thread, NULL, pending_signal(tracee)) ||
+            !wait_for_stop(tracee) || tracee->stop != SYSCALL_STOP)
+            return false;
+        if (!continues_loading(&tracee->registers))
+            return true;
+    }
+    return false;
+}
+
+static bool end_spin(struct keeper *keeper, uint32_t thread)
+{
+    return __sync_bool_compare_and_swap(&keeper->bpf->bss->waiting[thread % WAITING_SIZE], thread,
+                                        0);
+}
+
+static void *catch_threads(void *argument);
+
+static void step_down(struct holds *holds)
+{
+    thread_start(catch_threads, holds);
+    thread_make_ordinary();
+    sched_setaffinity(0, sizeof(holds->all_cpus), &holds->all_cpus);
+}
+
+static bool lock_within(struct keeper *keeper, int64_t limit)
+{
+    int64_t deadline = clock_now() + limit;
+    struct timespec until = {deadline / SECOND, deadline % SECOND};
+    return pthread_mutex_clocklock(&keeper->lock, CLOCK_MONOTONIC, &until) == 0;
+}
+
+static void hold(struct holds *holds, const struct notice *notice)
+{
+    struct keeper *keeper = holds->keeper;
+    struct catch caught = {.notice = *notice};
+    struct tracee tracee = {.thread = (pid_t)notice->thread};
+    bool seized = ptrace(PTRACE_SEIZE, tracee.thread, NULL, PTRACE_O_TRACESYSGOOD) == 0 &&
+                  ptrace(PTRACE_INTERRUPT, tracee.thread, NULL, NULL) == 0;
+    bool was_spinning = end_spin(keeper, notice->thread);
+    step_down(holds);
+
+    if (seized && wait_for_stop(&tracee)) {
+        uint64_t slack = notice->kind == NOTICE_TEST ? LONGEST_INSTRUCTION : 0;
+        caught.in_time = was_spinning || tracee.registers.rip - notice->address <= slack;
+        caught.mapped = tracee.registers.rax;
+        if (caught.in_time && notice->kind == NOTICE_LOAD)
+            caught.in_time = finish_loading(&tracee);
+    } else {
+        /* Killed on the spot, it ran nothing. */
+        caught.in_time = seized && was_spinning;
+    }
+    if (!lock_within(keeper, keeper->options.hold_limit)) {
+        ptrace(PTRACE_DETACH, tracee.thread, NULL, pending_signal(&tracee));
+        caught.in_time = seized = false;
+        pthread_mutex_lock(&keeper->lock);
+    }
+    arrival_handle(keeper, &caught);
+    if (seized)
+        ptrace(PTRACE_DETACH, tracee.thread, NULL, pending_signal(&tracee));
+    pthread_mutex_unlock(&keeper->lock);
+}
+
+/* An exiting thread cannot be stopped, so it spins through the audit, or goes without one. */
+static void audit_exit(struct holds *holds, const struct notice *notice)
+{
+    struct keeper *keeper = holds->keeper;
+    thread_start(catch_threads, holds);
+    if (lock_within(keeper, 5 * MILLISECOND)) {
+        arrival_handle(keeper, &(struct catch){.notice = *notice, .in_time = true});
+        pthread_mutex_unlock(&keeper->lock);
+    }
+    end_spin(keeper, notice->thread);
+}
+
+/* The error makes libbpf stop after one record. */
+static int take_one(void *context, void *record, size_t size)
+{
+    (void)size;
+    ((struct holds *)context)->next = *(struct notice *)record;
+    return -EAGAIN;
+}
+
+static void *catch_threads(void *argument)
+{
+    struct holds *holds = argument;
+    struct notice notice;
+    for (bool found = false; !found;) {
+        descriptor_wait(bpf_map__fd(holds->keeper->bpf->maps.holds), POLLIN, NEVER);
+        pthread_mutex_lock(&holds->lock);
+        found = ring_buffer__consume(holds->ring) == -EAGAIN;
+        notice = holds->next;
+        pthread_mutex_unlock(&holds->lock);
+    }
+    if (notice.kind == NOTICE_EXIT)
+        audit_exit(holds, &notice);
+    else
+        hold(holds, &notice);
+    return NULL;
+}
+
+int holds_start(struct keeper *keeper, struct error *error)
+{
+    struct holds *holds = memory_allocate(1, sizeof(*holds));
+    holds->keeper = keeper;
+    pthread_mutex_init(&holds->lock, NULL);
+    holds->ring = ring_buffer__new(bpf_map__fd(keeper->bpf->maps.holds), take_one, holds, NULL);
+    if (!holds->ring || sched_getaffinity(0, sizeof(holds->all_cpus), &holds->all_cpus))
+        return fail_errno(error, "cannot prepare to follow children");
+
+    /* Each catcher inherits its CPU and its priority, and so has them before the first hold. */
+    uint32_t count = 0;
+    thread_make_urgent();
+    for (int cpu = 0; cpu < CPU_SETSIZE && count < CATCHER_LIMIT; cpu++) {
+        cpu_set_t one;
+        CPU_ZERO(&one);
+        CPU_SET(cpu, &one);
+        if (CPU_ISSET(cpu, &holds->all_cpus) && !sched_setaffinity(0, sizeof(one), &one) &&
+            !thread_start(catch_threads, holds))
+            keeper->bpf->bss->catcher_cpus[count++] = cpu;
+    }
+    sched_setaffinity(0, sizeof(holds->all_cpus), &holds->all_cpus);
+    thread_make_ordinary();
+    keeper->bpf->bss->catcher_count = count;
+    return count ? 0 : fail_errno(error, "cannot start a thread");
+}

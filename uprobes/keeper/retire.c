@@ -1,0 +1,97 @@
+/*
+ * The thread that takes breakpoints out as they are hit. It runs before the first link is made and
+ * never waits for the rest of the keeper, as a hot probe slows its target hundreds of times.
+ */
+#include <bpf/libbpf.h>
+#include <fcntl.h>
+#include <poll.h>
+#include <sys/eventfd.h>
+
+#include "hits.skel.h"
+#include "uprobes/keeper/text.h"
+#include "uprobes/keeper/threads.h"
+
+struct retirer {
+    struct keeper *keeper;
+    struct ring_buffer *ring;
+    pid_t thread; /* whose memory is open */
+    int memory;
+};
+
+static struct module *module_of_slot(const struct keeper *keeper, uint32_t slot)
+{
+    array_each(module, keeper->modules)
+        if (slot - (*module)->first_slot < arrlenu((*module)->sites))
+            return *module;
+    return NULL;
+}
+
+static void close_memory(struct retirer *retirer)
+{
+    if (retirer->memory >= 0)
+        close(take(retirer->memory, -1));
+}
+
+/* An open descriptor goes blank at exec, so one that reads nothing is opened again. */
+static int memory_of(struct retirer *retirer, const struct retire_request *request)
+{
+    char byte;
+    if (retirer->thread != (pid_t)request->thread ||
+        pread(retirer->memory, &byte, 1, (off_t)request->address) != 1) {
+        close_memory(retirer);
+        retirer->thread = (pid_t)request->thread;
+        retirer->memory = process_open(retirer->thread, "mem", O_RDWR);
+    }
+    return retirer->memory;
+}
+
+static void retire(struct retirer *retirer, const struct retire_request *request)
+{
+    const struct module *module = module_of_slot(retirer->keeper, request->slot);
+    if (!module)
+        return;
+    uint32_t site = request->slot - module->first_slot;
+    uint64_t bias = request->address - module->sites[site].offset;
+    /* A mark may have armed the site again, or the shared links have gone, since the trap. */
+    if (request->stranger && module->shared)
+        text_restore_all(memory_of(retirer, request), module, bias, 0, UINT64_MAX);
+    else if (!request->stranger && !site_needs_trap(module, site))
+        text_restore(&(struct text_edit){memory_of(retirer, request), module, bias, &site, 1});
+    module->slots[site].pending = 0;
+}
+
+static int on_request(void *context, void *record, size_t size)
+{
+    (void)size;
+    struct retirer *retirer = context;
+    struct keeper *keeper = retirer->keeper;
+    pthread_mutex_lock(&keeper->text_lock);
+    if (keeper->features & FEATURE_FORCED_WRITES)
+        retire(retirer, record);
+    else if (!take(keeper->relink_wanted, true))
+        eventfd_write(keeper->wake, 1);
+    pthread_mutex_unlock(&keeper->text_lock);
+    return 0;
+}
+
+static void *run(void *argument)
+{
+    struct retirer *retirer = argument;
+    thread_make_urgent();
+    for (;;) {
+        descriptor_wait(bpf_map__fd(retirer->keeper->bpf->maps.retires), POLLIN, NEVER);
+        ring_buffer__consume(retirer->ring);
+    }
+    return NULL;
+}
+
+int retire_start(struct keeper *keeper, struct error *error)
+{
+    struct retirer *retirer = memory_allocate(1, sizeof(*retirer));
+    *retirer = (struct retirer){.keeper = keeper, .memory = -1};
+    retirer->ring =
+        ring_buffer__new(bpf_map__fd(keeper->bpf->maps.retires), on_request, retirer, NULL);
+    if (!retirer->ring || thread_start(run, retirer))
+        return fail_errno(error, "cannot start the thread that retires probes");
+    return 0;
+}

@@ -1,0 +1,86 @@
+/* What may be asked of a recording while it runs: its status, marks, a reset and snapshots. */
+#include <string.h>
+
+#include "user/recorder/recorder.h"
+#include "user/reports/summary.h"
+
+#define MARK_TIMEOUT (20 * SECOND)
+
+enum {
+    SPAN_NAME_LIMIT = 1024,
+};
+
+void covtrace_status(struct covtrace *recording, struct covtrace_status *status)
+{
+    LOCK_RECORDER(recording);
+    const struct hit_counters *counters = recording->buffer.counters ?: &recording->final_counters;
+    struct covtrace_status now = recording->totals;
+    now.size = status->size < sizeof(now) ? status->size : sizeof(now);
+    now.phase = recording->phase;
+    now.pid = recording->pid;
+    if (recording->armed)
+        now.elapsed_ms = ((now.phase == COVTRACE_ENDED ? recording->recording.ended : clock_wall()) -
+                          recording->recording.began) /
+                         MILLISECOND;
+    now.processes = hmlenu(recording->live);
+    now.probes_armed = counters->probes_armed < now.probes ? counters->probes_armed : now.probes;
+    now.traps = counters->traps;
+    now.entries_skipped = counters->skipped_entries + counters->dropped_entries;
+    now.entry_pauses = counters->paused_entries;
+    snprintf(now.span, sizeof(now.span), "%s", recording->span ?: "");
+    memcpy(status, &now, now.size);
+}
+
+static int check_recording(struct covtrace *recorder, struct error *error)
+{
+    enum covtrace_phase phase = covtrace_wait(recorder, COVTRACE_RECORDING, 0);
+    if (phase == COVTRACE_RECORDING)
+        return 0;
+    return fail(error, ERROR_NO_PROCESS, "the recording %s",
+                phase == COVTRACE_ENDED ? "has ended" : "is still attaching; wait until it is armed");
+}
+
+static int end_span(struct covtrace *recorder, enum boundary boundary, const char *name,
+                    struct error *error)
+{
+    if (check_recording(recorder, error))
+        return -1;
+    pthread_mutex_lock(&recorder->mark_lock);
+    int status = keeper_mark(&recorder->keeper, boundary, name, clock_now() + MARK_TIMEOUT, error);
+    pthread_mutex_unlock(&recorder->mark_lock);
+    return status;
+}
+
+int covtrace_mark(struct covtrace *recording, const char *name, struct covtrace_error *error)
+{
+    if (!*name || strlen(name) > SPAN_NAME_LIMIT)
+        return fail(error_of(error), ERROR_USAGE, "a span's name has 1 to %d bytes",
+                    SPAN_NAME_LIMIT);
+    return end_span(recording, BOUNDARY_MARK, name, error_of(error));
+}
+
+int covtrace_reset(struct covtrace *recording, struct covtrace_error *error)
+{
+    return end_span(recording, BOUNDARY_RESET, "", error_of(error));
+}
+
+int covtrace_snapshot(struct covtrace *recording, const char *path, struct covtrace_error *error)
+{
+    if (check_recording(recording, error_of(error)))
+        return -1;
+    LOCK_RECORDER(recording);
+    if (!recording->writer || !recording->watched)
+        return fail(error_of(error), ERROR_NOTHING_TO_TRACE, "the recording %s",
+                    recording->writer ? "has no module yet" : "has no output, so it stores nothing");
+    hits_save_open_span(recording);
+    saving_refresh(recording);
+    return store_writer_copy(recording->writer, &recording->recording, path, error_of(error));
+}
+
+void covtrace_print_summary(struct covtrace *recording, FILE *stream)
+{
+    LOCK_RECORDER(recording);
+    if (recording->phase == COVTRACE_RECORDING)
+        saving_refresh(recording);
+    summary_print(stream, &recording->recording);
+}

@@ -1,0 +1,345 @@
+/* Answers "track this module?": selects it, plans it, and gives its sites their slots. */
+#include <fcntl.h>
+#include <string.h>
+#include <sys/stat.h>
+
+#include "base/file.h"
+#include "base/search.h"
+#include "base/text.h"
+#include "user/recorder/recorder.h"
+
+enum {
+    NAMES_SHOWN = 4,
+    NAMES_KEPT = 1000,
+};
+
+static bool is_cancelled(void *recorder)
+{
+    return ((struct covtrace *)recorder)->cancelled;
+}
+
+static void binary_release(struct binary **binary)
+{
+    if (*binary)
+        binary_close(*binary);
+}
+
+static bool names_match(char *const *globs, const struct layout_method *method)
+{
+    return text_matches_any(globs, method->name) || text_matches_any(globs, method->title);
+}
+
+static enum slot_role role_of(const struct settings *settings, const struct layout_method *method)
+{
+    if (names_match(settings->test_functions, method))
+        return ROLE_TEST;
+    return names_match(settings->traced_functions, method) ? ROLE_ENTRY : ROLE_PLAIN;
+}
+
+static struct target *add_site(struct watched *watched, const struct binary *binary,
+                               uint32_t offset, uint32_t flags)
+{
+    if (!watched->sites || arrlast(watched->sites).offset != offset) {
+        uint64_t address = 0;
+        binary_address_of_offset(binary, offset, &address);
+        arrput(watched->sites, ((struct site){offset, flags}));
+        arrput(watched->targets, ((struct target){.address = address, .method = LAYOUT_NONE}));
+    }
+    return &arrlast(watched->targets);
+}
+
+/* Merges the probes with the entries that are asked for. A site can be both. */
+static void list_sites(struct watched *watched, const struct settings *settings,
+                       const struct binary *binary, const struct plan *plan)
+{
+    size_t probe_count = settings->given.level == COVTRACE_LEVEL_NONE ? 0 : arrlenu(plan->probes);
+    size_t entry_count =
+        settings->test_functions || settings->traced_functions ? arrlenu(plan->entries) : 0;
+    for (size_t probe = 0, entry = 0; probe < probe_count || entry < entry_count;) {
+        if (entry == entry_count ||
+            (probe < probe_count && plan->probes[probe].offset <= plan->entries[entry].offset)) {
+            const struct plan_probe *next = &plan->probes[probe++];
+            struct target *target =
+                add_site(watched, binary, next->offset,
+                         (next->flags & PROBE_STARTS_FUNCTION ? SITE_STARTS_FUNCTION : 0) |
+                             (next->flags & PROBE_SPARE ? SITE_SPARE : 0));
+            target->first_point = next->first_point;
+            target->point_count = next->point_count;
+            continue;
+        }
+        const struct plan_entry *next = &plan->entries[entry++];
+        if (role_of(settings, &plan->layout.methods[next->method]) != ROLE_PLAIN) {
+            add_site(watched, binary, next->offset, 0)->method = next->method;
+            arrlast(watched->sites).flags &= ~SITE_SPARE;
+        }
+    }
+}
+
+static size_t count_armed(const struct watched *watched)
+{
+    size_t count = 0;
+    array_each(site, watched->sites)
+        count += !(site->flags & SITE_SPARE);
+    return count;
+}
+
+/* The source file with the most probes that are still no more than `room`, or NULL. */
+static const char *find_file_that_fits(const struct plan *plan, size_t room)
+{
+    const struct layout *layout = &plan->layout;
+    SCOPED_MEMORY size_t *counts = memory_allocate(arrlenu(layout->files), sizeof(size_t));
+    array_each(probe, plan->probes)
+        if (probe->point_count && layout->points[probe->first_point].file != LAYOUT_NONE)
+            counts[layout->points[probe->first_point].file]++;
+    const char *best = NULL;
+    size_t most = 0;
+    for (size_t file = 0; file < arrlenu(layout->files); file++) {
+        if (counts[file] > most && counts[file] <= room / 2) {
+            most = counts[file];
+            best = layout->files[file].path;
+        }
+    }
+    return best;
+}
+
+static int check_size(const struct covtrace *recorder, const struct watched *watched,
+                      const struct plan *plan, const char *path, struct error *error)
+{
+    if (recorder->slots_used + arrlenu(watched->sites) > recorder->buffer.slot_count)
+        return fail(error, ERROR_TOO_LARGE,
+                    "%s needs %zu probes, and this recording has room for %u more; narrow it with "
+                    "--module or --include",
+                    path, arrlenu(watched->sites),
+                    recorder->buffer.slot_count - recorder->slots_used);
+    size_t room = PERF_PROBE_LIMIT - recorder->totals.probes;
+    if ((recorder->features & FEATURE_UPROBE_MULTI) || count_armed(watched) <= room)
+        return 0;
+
+    const char *file = find_file_that_fits(plan, room);
+    SCOPED_MEMORY char *remedy = NULL;
+    if (plan->level == LEVEL_LINE && arrlenu(plan->layout.scopes) <= room)
+        remedy = string_copy("--level function");
+    else if (file)
+        remedy = string_format("a filter such as --include '*/%s'", basename(file));
+    else
+        remedy = string_copy("--function to name fewer functions");
+    return fail(error, ERROR_TOO_LARGE,
+                "%s needs %zu probes, and without uprobe_multi (Linux 6.6) a recording takes %d; "
+                "use %s",
+                path, count_armed(watched), PERF_PROBE_LIMIT, remedy);
+}
+
+static uint32_t record_module(struct covtrace *recorder, struct plan *plan, const char *path,
+                              const char *identity)
+{
+    array_each(module, recorder->recording.modules)
+        if (strcmp(module->identity, identity) == 0 && module->level == plan->level &&
+            arrlenu(module->layout.points) == arrlenu(plan->layout.points))
+            return module - recorder->recording.modules;
+
+    array_each(note, plan->notes)
+        recorder_note(recorder, "%s", *note);
+    recorder->totals.modules++;
+    recorder->totals.methods += arrlenu(plan->layout.methods);
+    arrput(recorder->methods_hit, memory_allocate(arrlenu(plan->layout.methods), sizeof(bool)));
+    struct recorded_module module = {
+        .path = string_copy(path),
+        .identity = string_copy(identity),
+        .level = plan->level,
+        .layout = take(plan->layout, (struct layout){0}),
+        .states = take(plan->states, NULL),
+    };
+    arrput(recorder->recording.modules, module);
+    return arrlenu(recorder->recording.modules) - 1;
+}
+
+static void watch(struct covtrace *recorder, struct watched *watched, struct plan *plan,
+                  const char *path, const char *identity)
+{
+    LOCK_RECORDER(recorder);
+    watched->first_slot = recorder->slots_used;
+    recorder->slots_used += arrlenu(watched->sites);
+    recorder->totals.probes += count_armed(watched);
+    for (size_t site = 0; site < arrlenu(watched->targets); site++)
+        if (watched->targets[site].method != LAYOUT_NONE)
+            recorder->buffer.slots[watched->first_slot + site].role =
+                role_of(&recorder->settings, &plan->layout.methods[watched->targets[site].method]);
+    watched->module = record_module(recorder, plan, path, identity);
+    arrput(recorder->watched, take(*watched, (struct watched){0}));
+    recorder->unsaved = true;
+}
+
+static int make_plan(struct covtrace *recorder, struct plan *plan, struct binary *binary,
+                     const struct offer *offer, struct error *error)
+{
+    const struct settings *settings = &recorder->settings;
+    enum covtrace_level level = settings->given.level;
+    if (level == COVTRACE_LEVEL_LINE && !binary_has_lines(binary))
+        return fail(error, ERROR_NOTHING_TO_TRACE,
+                    "%s has no debug information, so no lines; build it with -g, install its debug "
+                    "package, give --debug-dir, or use --level function",
+                    offer->path);
+    struct plan_filter filter = settings->filter;
+    if (level == COVTRACE_LEVEL_NONE)
+        filter.functions = settings->traced_functions;
+    struct plan_options options = {
+        level == COVTRACE_LEVEL_BEST || level == COVTRACE_LEVEL_LINE ? LEVEL_LINE : LEVEL_FUNCTION,
+        &filter,
+        offer->deadline,
+        is_cancelled,
+        recorder,
+    };
+    return plan_init(plan, binary, &options, error);
+}
+
+static void watched_deinit(struct watched *watched)
+{
+    arrfree(watched->sites);
+    arrfree(watched->targets);
+}
+
+static int plan_and_watch(struct covtrace *recorder, const struct offer *offer,
+                          const struct stat *status, struct error *error)
+{
+    struct binary_options options = {offer->path, offer->root, recorder->settings.debug_folders,
+                                     is_cancelled, recorder};
+    SCOPED(binary_release) struct binary *binary = NULL;
+    SCOPED(plan_deinit) struct plan plan = {0};
+    if (binary_open(&binary, offer->file, &options, error) ||
+        make_plan(recorder, &plan, binary, offer, error))
+        return -1;
+    SCOPED(watched_deinit)
+    struct watched watched = {.device = status->st_dev, .inode = status->st_ino};
+    list_sites(&watched, &recorder->settings, binary, &plan);
+    if (!watched.sites)
+        return fail(error, ERROR_NOTHING_TO_TRACE,
+                    "the functions that match in %s are all inlined, so they have no entry; name "
+                    "their callers",
+                    offer->path);
+    if (check_size(recorder, &watched, &plan, offer->path, error))
+        return -1;
+    watch(recorder, &watched, &plan, offer->path, binary_identity(binary));
+    return (int)arrlen(recorder->watched) - 1;
+}
+
+static void leave_out(struct covtrace *recorder, const char *path)
+{
+    LOCK_RECORDER(recorder);
+    array_each(name, recorder->left_out)
+        if (strcmp(*name, basename(path)) == 0)
+            return;
+    if (arrlenu(recorder->left_out) < NAMES_KEPT)
+        arrput(recorder->left_out, string_copy(basename(path)));
+}
+
+/*
+ * A filter may rightly match nothing in one module. Any other failure ends an attach if it is the
+ * target's own or a matter of limits; later on it is noted, and the rest is recorded.
+ */
+static void weigh_failure(struct covtrace *recorder, const struct offer *offer,
+                          const struct error *error)
+{
+    LOCK_RECORDER(recorder);
+    if (!recorder->refusal.kind)
+        recorder->refusal = *error;
+    if (error->kind == ERROR_NOTHING_TO_TRACE && recorder->settings.given.level != COVTRACE_LEVEL_LINE)
+        return;
+    bool fatal = offer->role == MODULE_TARGET
+                     ? error->kind != ERROR_NOTHING_TO_TRACE
+                     : error->kind == ERROR_TOO_LARGE || error->kind == ERROR_TIMED_OUT;
+    if (fatal && !recorder->armed && !recorder->failure.kind)
+        recorder->failure = *error;
+    else if (!recorder->cancelled)
+        recorder_note(recorder, "left out: %s", error->message);
+}
+
+int tracking_add(struct covtrace *recorder, const struct offer *offer, struct error *error)
+{
+    if (!settings_select(&recorder->settings, offer->path, offer->role)) {
+        leave_out(recorder, offer->path);
+        return fail(error, ERROR_NOTHING_TO_TRACE, "%s is not selected", offer->path);
+    }
+    struct stat status;
+    if (fstat(offer->file, &status))
+        return fail_errno(error, "cannot read %s", offer->path);
+    array_each(watched, recorder->watched)
+        if (!watched->claimed && watched->device == status.st_dev && watched->inode == status.st_ino)
+            return (int)(watched - recorder->watched);
+    int index = plan_and_watch(recorder, offer, &status, error);
+    if (index < 0)
+        weigh_failure(recorder, offer, error);
+    return index;
+}
+
+static bool has_filters(const struct settings *settings)
+{
+    return settings->filter.includes || settings->filter.excludes || settings->filter.functions ||
+           settings->traced_functions;
+}
+
+/* What is wrong with the command's own file is found before the command runs. */
+int tracking_plan_command(struct covtrace *recorder, struct error *error)
+{
+    SCOPED_MEMORY char *path = realpath(recorder->launch.path, NULL);
+    SCOPED_DESCRIPTOR int file = path ? file_open_regular(AT_FDCWD, path, 0) : -1;
+    SCOPED_DESCRIPTOR int root = open("/", O_PATH | O_CLOEXEC);
+    if (file < 0)
+        return fail(error, ERROR_BAD_INPUT, "cannot read %s: %m; give the path of a program",
+                    recorder->launch.path);
+    if (!settings_select(&recorder->settings, path, MODULE_TARGET))
+        return 0;
+    struct offer offer = {path, file, root, MODULE_TARGET, recorder->deadline};
+    if (tracking_add(recorder, &offer, error) >= 0)
+        return 0;
+    /* The code that the filters name may be in a library or a child. */
+    return error->kind == ERROR_NOTHING_TO_TRACE && has_filters(&recorder->settings) ? 0 : -1;
+}
+
+int tracking_confirm(struct covtrace *recorder, struct error *error)
+{
+    LOCK_RECORDER(recorder);
+    if (recorder->failure.kind || (!recorder->watched && recorder->refusal.kind)) {
+        *error = recorder->failure.kind ? recorder->failure : recorder->refusal;
+        return -1;
+    }
+    if (recorder->watched)
+        return 0;
+    if (!recorder->settings.modules)
+        return fail(error, ERROR_NOTHING_TO_TRACE,
+                    "cannot open the program of process %d; run covtrace as root", recorder->pid);
+    return fail(error, ERROR_NOTHING_TO_TRACE,
+                "--module %s matches no program or library of process %d; give a path or a file "
+                "name, such as %s",
+                recorder->settings.modules[0], recorder->pid,
+                recorder->left_out ? recorder->left_out[0] : "'libexample.so*'");
+}
+
+void tracking_note_left_out(struct covtrace *recorder)
+{
+    size_t count = arrlenu(recorder->left_out);
+    if (!count)
+        return;
+    SCOPED_MEMORY char *names = string_copy(recorder->left_out[0]);
+    for (size_t index = 1; index < count && index < NAMES_SHOWN; index++)
+        free(take(names, string_format("%s, %s", names, recorder->left_out[index])));
+    if (count > NAMES_SHOWN)
+        free(take(names, string_format("%s and %zu more", names, count - NAMES_SHOWN)));
+    recorder_note(recorder, "modules left out: %s; choose modules with --module", names);
+}
+
+struct watched *tracking_find_slot(const struct covtrace *recorder, uint32_t slot)
+{
+    size_t next = array_lower_bound(recorder->watched, first_slot, slot + 1);
+    return slot < recorder->slots_used ? &recorder->watched[next - 1] : NULL;
+}
+
+void tracking_deinit(struct covtrace *recorder)
+{
+    array_each(watched, recorder->watched)
+        watched_deinit(watched);
+    arrfree(recorder->watched);
+    array_each(methods, recorder->methods_hit)
+        free(*methods);
+    arrfree(recorder->methods_hit);
+    strings_free(recorder->left_out);
+}
