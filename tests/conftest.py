@@ -1,11 +1,14 @@
 """Skips what needs root for other users, fails on a skip in CI, and ends what a test started."""
 
+import functools
 import os
 import subprocess
 
 import pytest
 
 pytest.register_assert_rewrite("support")
+
+from support.targets import Attachment, Target  # noqa: E402
 
 
 def pytest_runtest_setup(item):
@@ -43,3 +46,15 @@ def spawn():
         if process.poll() is None:
             os.killpg(process.pid, 9)
         process.wait()
+
+
+@pytest.fixture
+def start(spawn):
+    """Starts a support.targets.Target."""
+    return functools.partial(Target, spawn)
+
+
+@pytest.fixture
+def attach(spawn):
+    """Starts a support.targets.Attachment."""
+    return functools.partial(Attachment, spawn)

@@ -62,7 +62,7 @@ static void tell_modules(struct covtrace *recorder, struct covtrace_consumer *co
     while (consumer->modules_told < arrlenu(recorder->recording.modules)) {
         struct covtrace_module module =
             describe_module(&recorder->recording.modules[consumer->modules_told++]);
-        if (consumer->callbacks.module && wants_module(consumer, &module))
+        if (module.point_count && consumer->callbacks.module && wants_module(consumer, &module))
             consumer->callbacks.module(consumer->callbacks.context, &module);
     }
 }

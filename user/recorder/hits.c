@@ -94,6 +94,14 @@ static int compare_points(const void *left, const void *right)
     return ORDER(one->module, other->module) ?: ORDER(one->point, other->point);
 }
 
+static bool is_in_order(const struct point_id *points)
+{
+    for (size_t index = 1; index < arrlenu(points); index++)
+        if (compare_points(&points[index - 1], &points[index]) > 0)
+            return false;
+    return true;
+}
+
 /* Takes over `points`. Those from the flags come in order, and the others seldom exist. */
 static void save_span(struct covtrace *recorder, struct point_id *points)
 {
@@ -102,7 +110,7 @@ static void save_span(struct covtrace *recorder, struct point_id *points)
         return;
     array_each(id, recorder->span_partial)
         arrput(all, *id);
-    if (recorder->span_partial || arrlen(recorder->watched) != arrlen(recorder->recording.modules))
+    if (!is_in_order(all))
         array_sort(all, compare_points);
 
     struct recorded_span span = {.name = recorder->span};

@@ -10,7 +10,6 @@
 
 enum {
     NAMES_SHOWN = 4,
-    NAMES_KEPT = 1000,
 };
 
 static bool is_cancelled(void *recorder)
@@ -139,7 +138,7 @@ static uint32_t record_module(struct covtrace *recorder, struct plan *plan, cons
 
     array_each(note, plan->notes)
         recorder_note(recorder, "%s", *note);
-    recorder->totals.modules++;
+    recorder->totals.modules += plan->layout.points != NULL;
     recorder->totals.methods += arrlenu(plan->layout.methods);
     arrput(recorder->methods_hit, memory_allocate(arrlenu(plan->layout.methods), sizeof(bool)));
     struct recorded_module module = {
@@ -222,14 +221,26 @@ static int plan_and_watch(struct covtrace *recorder, const struct offer *offer,
     return (int)arrlen(recorder->watched) - 1;
 }
 
-static void leave_out(struct covtrace *recorder, const char *path)
+/* The build ran unwatched. Its empty module keeps a merge from calling any of it "not hit". */
+static void record_unwatched(struct covtrace *recorder, const struct offer *offer)
 {
+    struct binary_options options = {.path = offer->path, .root = offer->root};
+    SCOPED(binary_release) struct binary *binary = NULL;
+    if (!recorder->writer || binary_open(&binary, offer->file, &options, &(struct error){0}))
+        return;
+    const char *identity = binary_identity(binary);
+    LOCK_RECORDER(recorder);
+    record_module(recorder, &(struct plan){0}, offer->path, identity);
+}
+
+static void leave_out(struct covtrace *recorder, const struct offer *offer)
+{
+    record_unwatched(recorder, offer);
     LOCK_RECORDER(recorder);
     array_each(name, recorder->left_out)
-        if (strcmp(*name, basename(path)) == 0)
+        if (strcmp(*name, basename(offer->path)) == 0)
             return;
-    if (arrlenu(recorder->left_out) < NAMES_KEPT)
-        arrput(recorder->left_out, string_copy(basename(path)));
+    arrput(recorder->left_out, string_copy(basename(offer->path)));
 }
 
 /*
@@ -256,7 +267,7 @@ static void weigh_failure(struct covtrace *recorder, const struct offer *offer,
 int tracking_add(struct covtrace *recorder, const struct offer *offer, struct error *error)
 {
     if (!settings_select(&recorder->settings, offer->path, offer->role)) {
-        leave_out(recorder, offer->path);
+        leave_out(recorder, offer);
         return fail(error, ERROR_NOTHING_TO_TRACE, "%s is not selected", offer->path);
     }
     struct stat status;
@@ -266,8 +277,10 @@ int tracking_add(struct covtrace *recorder, const struct offer *offer, struct er
         if (!watched->claimed && watched->device == status.st_dev && watched->inode == status.st_ino)
             return (int)(watched - recorder->watched);
     int index = plan_and_watch(recorder, offer, &status, error);
-    if (index < 0)
+    if (index < 0) {
         weigh_failure(recorder, offer, error);
+        record_unwatched(recorder, offer);
+    }
     return index;
 }
 
