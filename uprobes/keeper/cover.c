@@ -98,6 +98,11 @@ static int cover_image(struct keeper *keeper, struct member *member, int memory,
                        const struct image *image, enum arrival arrival, struct error *error)
 {
     struct module *module = image->module;
+    if (memory < 0)
+        return fail(error, ERROR_NOT_PERMITTED,
+                    "cannot open the memory of process %d, so its probes could not be retired; "
+                    "covtrace doctor tells more",
+                    member->pid);
     struct link_set *set = scope_of(member, module);
     bool is_new = !set;
     if (is_new && arrival == ARRIVAL_LATE)

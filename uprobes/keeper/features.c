@@ -4,6 +4,7 @@
 #include <bpf/bpf.h>
 #include <errno.h>
 #include <fcntl.h>
+#include <linux/capability.h>
 #include <sys/mman.h>
 #include <sys/mount.h>
 #include <sys/stat.h>
@@ -60,12 +61,18 @@ static bool can_force_writes(void)
     return written;
 }
 
+bool features_may_trace_anyone(void)
+{
+    struct __user_cap_data_struct sets[_LINUX_CAPABILITY_U32S_3] = {0};
+    syscall(SYS_capget, &(struct __user_cap_header_struct){_LINUX_CAPABILITY_VERSION_3, 0}, sets);
+    return sets[0].effective & CAP_TO_MASK(CAP_SYS_PTRACE);
+}
+
 static bool sees_every_process(void)
 {
     struct stat namespace;
-    SCOPED_DESCRIPTOR int maps = process_open(1, "maps", O_RDONLY);
     return stat("/proc/self/ns/pid", &namespace) == 0 && namespace.st_ino == FIRST_PID_NAMESPACE &&
-           maps >= 0;
+           features_may_trace_anyone();
 }
 
 int tracefs_open(void)

@@ -14,6 +14,9 @@
 /* The enum kernel_feature bits that hold. */
 uint32_t features_detect(void);
 
+/* Whether this process has CAP_SYS_PTRACE. */
+bool features_may_trace_anyone(void);
+
 /* A private mount of tracefs, so that none is needed in the file tree. Fails with errno. */
 int tracefs_open(void);
 

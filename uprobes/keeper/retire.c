@@ -3,6 +3,7 @@
  * never waits for the rest of the keeper, as a hot probe slows its target hundreds of times.
  */
 #include <bpf/libbpf.h>
+#include <errno.h>
 #include <fcntl.h>
 #include <poll.h>
 #include <sys/eventfd.h>
@@ -47,16 +48,19 @@ static int memory_of(struct retirer *retirer, const struct retire_request *reque
 
 static void retire(struct retirer *retirer, const struct retire_request *request)
 {
-    const struct module *module = module_of_slot(retirer->keeper, request->slot);
+    struct module *module = module_of_slot(retirer->keeper, request->slot);
     if (!module)
         return;
     uint32_t site = request->slot - module->first_slot;
     uint64_t bias = request->address - module->sites[site].offset;
+    int memory = memory_of(retirer, request);
     /* A mark may have armed the site again, or the shared links have gone, since the trap. */
-    if (request->stranger && module->shared)
-        text_restore_all(memory_of(retirer, request), module, bias, 0, UINT64_MAX);
+    if (request->stranger && memory < 0 && errno == EACCES)
+        module->hurts_stranger = true;
+    else if (request->stranger && module->shared)
+        text_restore_all(memory, module, bias, 0, UINT64_MAX);
     else if (!request->stranger && !site_needs_trap(module, site))
-        text_restore(&(struct text_edit){memory_of(retirer, request), module, bias, &site, 1});
+        text_restore(&(struct text_edit){memory, module, bias, &site, 1});
     module->slots[site].pending = 0;
 }
 

@@ -8,6 +8,7 @@
  * first trap.
  */
 #include <fcntl.h>
+#include <string.h>
 
 #include "hits.skel.h"
 #include "uprobes/keeper/closer.h"
@@ -53,27 +54,39 @@ static size_t count_users(struct keeper *keeper, const struct module *module)
     return count;
 }
 
-/* Overlay file systems show one inode under many devices, so only its number is compared. */
+/*
+ * Overlay file systems show one inode under many devices, so only its number is compared. Of a
+ * process whose mappings even root may not read, there is only the name to go by.
+ */
+static bool maps_file(const struct keeper *keeper, pid_t pid, const struct module *module)
+{
+    pid_t thread = process_live_thread(pid);
+    SCOPED(mappings_free) struct mapping *mappings = process_read_mappings(thread);
+    struct process_status status;
+    if (thread > 0 && !mappings && process_read_status(pid, &status) == 0)
+        return strncmp(status.name, basename(module->path), sizeof(status.name) - 1) == 0;
+    array_each(mapping, mappings)
+        if (mapping->inode == module->inode && !mapping->shared &&
+            (mapping->executable || pid != keeper->recorder))
+            return true;
+    return false;
+}
+
 static bool is_mapped_by_stranger(struct keeper *keeper, const struct module *module)
 {
     SCOPED_ARRAY pid_t *pids = process_list_all();
-    array_each(pid, pids) {
-        if (programs_is_followed(keeper, *pid))
-            continue;
-        SCOPED(mappings_free)
-        struct mapping *mappings = process_read_mappings(process_live_thread(*pid));
-        array_each(mapping, mappings)
-            if (mapping->inode == module->inode && !mapping->shared &&
-                (mapping->executable || *pid != keeper->recorder))
-                return true;
-    }
+    /* A member that is being born or is dying is not in the map, so it is asked for twice. */
+    array_each(pid, pids)
+        if (!programs_is_followed(keeper, *pid) && maps_file(keeper, *pid, module) &&
+            !programs_is_followed(keeper, *pid) && process_live_thread(*pid) > 0)
+            return true;
     return false;
 }
 
 static bool claim_file(struct keeper *keeper, struct module *module)
 {
     if (!has(keeper, FEATURE_UPROBE_MULTI | FEATURE_FILE_LINKS | FEATURE_FORCED_WRITES) ||
-        keeper->locks < 0 || clock_now() < module->next_stranger_search ||
+        keeper->locks < 0 || module->hurts_stranger || clock_now() < module->next_stranger_search ||
         !lock_try(keeper->locks, LOCK_FILE_LINKS, module->inode))
         return false;
     module->holds_file_lock = true;
@@ -167,7 +180,7 @@ void scope_drop_shared(struct keeper *keeper, struct module *module)
         link_set_close(keeper, set);
 }
 
-/* Another covtrace wants the file: each member gets links of its own before the shared ones go. */
+/* Others need the file left alone: each member gets links of its own before the shared ones go. */
 static void yield_file(struct keeper *keeper, struct module *module)
 {
     if (count_users(keeper, module) * count_watched(module) > YIELD_LIMIT ||
@@ -194,7 +207,8 @@ void scopes_review(struct keeper *keeper)
     array_each(each, keeper->modules) {
         struct module *module = *each;
         if (module->shared && module->shared->scope == SCOPE_FILE &&
-            lock_is_held_elsewhere(keeper->locks, LOCK_INTEREST, module->inode))
+            (module->hurts_stranger ||
+             lock_is_held_elsewhere(keeper->locks, LOCK_INTEREST, module->inode)))
             yield_file(keeper, module);
         if (module->holds_file_lock && !(module->shared && module->shared->scope == SCOPE_FILE) &&
             closer_is_idle(keeper->closer)) {

@@ -8,6 +8,7 @@
 #pragma once
 
 #include <pthread.h>
+#include <stdatomic.h>
 
 #include "base/clock.h"
 #include "base/memory.h"
@@ -52,6 +53,7 @@ struct module {
     struct link_set *shared; /* SCOPE_FILE or SCOPE_FAMILY; changed under text_lock too */
     bool ever_linked, leased;
     bool overwritten;       /* the file is being replaced in place, and its sites mean nothing */
+    atomic_bool hurts_stranger; /* one that traps cannot be given its bytes back */
     bool holds_file_lock;   /* other covtraces wait until its file links have closed */
     uint64_t spent_on_forks; /* in probes linked */
     int64_t next_stranger_search;

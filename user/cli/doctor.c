@@ -2,10 +2,8 @@
 #include <bpf/bpf.h>
 #include <bpf/libbpf.h>
 #include <fcntl.h>
-#include <linux/capability.h>
 #include <stdarg.h>
 #include <string.h>
-#include <sys/syscall.h>
 #include <sys/utsname.h>
 
 #include "base/file.h"
@@ -68,10 +66,8 @@ static char *read_setting(const char *path)
 
 static bool may_ptrace(void)
 {
-    struct __user_cap_data_struct sets[_LINUX_CAPABILITY_U32S_3] = {0};
-    syscall(SYS_capget, &(struct __user_cap_header_struct){_LINUX_CAPABILITY_VERSION_3, 0}, sets);
     SCOPED_MEMORY char *scope = read_setting("/proc/sys/kernel/yama/ptrace_scope");
-    return (sets[0].effective & CAP_TO_MASK(CAP_SYS_PTRACE)) && !(scope && *scope == '3');
+    return features_may_trace_anyone() && !(scope && *scope == '3');
 }
 
 static void examine_probes(struct doctor *doctor)
