@@ -3,6 +3,8 @@
 import functools
 import os
 import subprocess
+import tempfile
+from pathlib import Path
 
 import pytest
 
@@ -58,3 +60,12 @@ def start(spawn):
 def attach(spawn):
     """Starts a support.targets.Attachment."""
     return functools.partial(Attachment, spawn)
+
+
+@pytest.fixture
+def open_folder(monkeypatch):
+    """Moves the test to a folder that other users may use too."""
+    with tempfile.TemporaryDirectory() as folder:
+        os.chmod(folder, 0o777)
+        monkeypatch.chdir(folder)
+        yield Path(folder)

@@ -10,7 +10,7 @@ import pytest
 from support.commands import TIMEOUT, covtrace, wait_until
 from support.coverage import check_lines, expectations, read_coverage
 from support.programs import TOOLCHAINS, build
-from support.targets import changed_bytes, keepers_of
+from support.targets import changed_bytes, keepers_of, status_of, traps_during
 
 pytestmark = pytest.mark.root
 each_toolchain = pytest.mark.parametrize("toolchain", TOOLCHAINS)
@@ -156,18 +156,12 @@ def test_a_settled_target_does_not_trap(start, attach):
     target = start(build("busy.c"))
     attach(target.pid)
 
-    def traps_over_some_rounds():
-        before, rounds = traps(target.pid), int(target.ask("ask"))
+    def some_rounds():
+        rounds = int(target.ask("ask"))
         wait_until(lambda: int(target.ask("ask")) > rounds + 50, "some rounds")
-        return traps(target.pid) - before
 
-    wait_until(lambda: traps_over_some_rounds() == 0, "the traps to end")
-    assert traps(target.pid) > 1000
-
-
-def traps(pid):
-    status = covtrace("ctl", "-p", pid, "status").stdout
-    return int(dict(line.split(": ", 1) for line in status.splitlines())["traps"])
+    wait_until(lambda: traps_during(target.pid, some_rounds) == 0, "the traps to end")
+    assert int(status_of(target.pid)["traps"]) > 1000
 
 
 @pytest.mark.core

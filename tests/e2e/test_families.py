@@ -1,6 +1,5 @@
 """Children, execs, daemons and libraries that come and go."""
 
-import re
 import shutil
 import subprocess
 from pathlib import Path
@@ -9,7 +8,7 @@ import pytest
 from support.commands import TIMEOUT, covtrace, wait_until
 from support.coverage import check_lines, read_coverage
 from support.programs import COVTRACE, TOOLCHAINS, build
-from support.targets import changed_bytes, children_of
+from support.targets import changed_bytes, children_of, traps_during
 
 pytestmark = pytest.mark.root
 each_toolchain = pytest.mark.parametrize("toolchain", TOOLCHAINS)
@@ -59,14 +58,11 @@ def test_a_fork_for_each_request_settles(start, attach, toolchain):
     target = start(build("server.c", toolchain))
     recording = attach(target.pid)
 
-    def forks_are_free_of_traps():
-        before = covtrace("ctl", "-p", target.pid, "status").stdout
+    def requests():
         for _ in range(20):
             target.ask("fork")
-        after = covtrace("ctl", "-p", target.pid, "status").stdout
-        return re.search("traps.*", before)[0] == re.search("traps.*", after)[0]
 
-    wait_until(forks_are_free_of_traps, "the forks to stop trapping")
+    wait_until(lambda: traps_during(target.pid, requests) == 0, "the forks to stop trapping")
     recording.stop()
     check_lines("server.c", "fork")
 

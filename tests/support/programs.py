@@ -39,3 +39,15 @@ def build(name, toolchain="gcc -O2"):
         environment = {**os.environ, "GOCACHE": str(BUILD / "fixtures" / "go-cache")}
         subprocess.run(compile_command(source, toolchain, output), check=True, env=environment)
     return output
+
+
+def build_with_library(source, static=False):
+    """Builds a client of libcovtrace, with the flags that pkg-config gives a user."""
+    environment = {**os.environ, "PKG_CONFIG_PATH": str(BUILD / "lib" / "pkgconfig")}
+    query = ["pkg-config", "--cflags", "--libs", *["--static"] * static, "covtrace"]
+    flags = subprocess.check_output(query, env=environment, text=True)
+    flags = flags.replace("-lcovtrace", "-l:libcovtrace.a") if static else flags
+    output = Path(source.stem).resolve()
+    toolchain = f"gcc -O2 -Wall -Wextra -Werror -Wl,-rpath,{BUILD / 'lib'} {flags}"
+    subprocess.run(compile_command(source, toolchain, output), check=True)
+    return output

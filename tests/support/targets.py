@@ -5,7 +5,7 @@ import signal
 import subprocess
 from pathlib import Path
 
-from support.commands import TIMEOUT, wait_until
+from support.commands import TIMEOUT, covtrace, wait_until
 from support.programs import COVTRACE
 
 PIPES = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True, "bufsize": 1}
@@ -102,3 +102,15 @@ def keepers_of(pid):
         except OSError:
             continue
     return keepers
+
+
+def status_of(pid):
+    """What `covtrace ctl status` prints, as a dictionary."""
+    lines = covtrace("ctl", "-p", pid, "status").stdout.splitlines()
+    return dict(line.split(": ", 1) for line in lines)
+
+
+def traps_during(pid, work):
+    before = int(status_of(pid)["traps"])
+    work()
+    return int(status_of(pid)["traps"]) - before
