@@ -2,7 +2,6 @@
 
 import functools
 import os
-import subprocess
 import tempfile
 from pathlib import Path
 
@@ -10,7 +9,7 @@ import pytest
 
 pytest.register_assert_rewrite("support")
 
-from support.targets import Attachment, Target  # noqa: E402
+from support.targets import Attachment, Target, spawning  # noqa: E402
 
 
 def pytest_runtest_setup(item):
@@ -37,17 +36,8 @@ def in_scratch_folder(tmp_path, monkeypatch):
 @pytest.fixture
 def spawn():
     """Starts a process as subprocess.Popen does, and kills its group when the test ends."""
-    started = []
-
-    def start(*arguments, **options):
-        started.append(subprocess.Popen([*map(str, arguments)], start_new_session=True, **options))
-        return started[-1]
-
-    yield start
-    for process in reversed(started):
-        if process.poll() is None:
-            os.killpg(process.pid, 9)
-        process.wait()
+    with spawning() as start:
+        yield start
 
 
 @pytest.fixture

@@ -1,8 +1,10 @@
 """Programs that take commands on standard input, and recordings attached to them."""
 
 import itertools
+import os
 import signal
 import subprocess
+from contextlib import contextmanager
 from pathlib import Path
 
 from support.commands import TIMEOUT, covtrace, wait_until
@@ -10,6 +12,24 @@ from support.programs import COVTRACE
 
 PIPES = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True, "bufsize": 1}
 _numbers = itertools.count()
+
+
+@contextmanager
+def spawning():
+    """Gives a function like subprocess.Popen, and kills the process groups that it has started."""
+    started = []
+
+    def start(*arguments, **options):
+        started.append(subprocess.Popen([*map(str, arguments)], start_new_session=True, **options))
+        return started[-1]
+
+    try:
+        yield start
+    finally:
+        for process in reversed(started):
+            if process.poll() is None:
+                os.killpg(process.pid, signal.SIGKILL)
+            process.wait()
 
 
 class Target:
