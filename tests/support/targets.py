@@ -112,7 +112,7 @@ def children_of(pid):
 
 
 def keepers_of(pid):
-    """The keeper processes of the recordings attached to `pid`; they keep their command line."""
+    """The keeper processes of the recordings attached to `pid`, by the command line they keep."""
     keepers = []
     for folder in Path("/proc").glob("[0-9]*"):
         try:
@@ -122,6 +122,16 @@ def keepers_of(pid):
         except OSError:
             continue
     return keepers
+
+
+def has_exited(pid):
+    """True once all its threads have closed their files, which a command line does not tell."""
+    try:
+        return "State:\tZ" in (status := Path(f"/proc/{pid}/status").read_text()) and (
+            "Threads:\t1\n" in status
+        )
+    except OSError:
+        return True
 
 
 def status_of(pid):
