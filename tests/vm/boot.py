@@ -29,7 +29,7 @@ mount -t sysfs sysfs /sys
 mount -t devtmpfs dev /dev
 ip link set lo up
 cd {root}
-CI=true COVTRACE_BUILD={build} KILLS={kills} {pytest}
+CI=true PAUSE=50000 COVTRACE_BUILD={build} KILLS={kills} {pytest}
 echo "guest status $?"
 poweroff -f
 """

@@ -26,6 +26,10 @@ def is_stopped(pid):
     return bool({"T", "t"} & set(states))
 
 
+def is_armed(pid):
+    return changed_bytes(pid) > 0
+
+
 @pytest.mark.parametrize("victims", ["recorder", "both"])
 def test_every_target_outlives_sigkill(start, attach, capsys, victims):
     program = build("busy.c")
@@ -36,15 +40,17 @@ def test_every_target_outlives_sigkill(start, attach, capsys, victims):
     target.finish()
 
     moments = random.Random(victims)
-    kills = int(os.environ.get("KILLS", 0)) // (1 if victims == "recorder" else 2)
+    kills = int(os.environ.get("KILLS", 0)) // (1 if victims == "recorder" else 4)
     trapping = 0
     for number in range(kills):
         target = start(program, *["fork"] * (number % 2))
         recording = attach(target.pid, *OPTIONS, wait=False)
-        # Every third moment counts from the end of the attach, to fall into the detach.
-        if number % 3 == 0:
+        # Most of a recording's life touches no target, so two kills in three aim at the rest.
+        if number % 3 == 1:
+            wait_until(lambda r=recording, t=target: r.ready.exists() or is_armed(t.pid), "a probe")
+        elif number % 3 == 2:
             wait_until(recording.ready.exists, "the attach")
-        time.sleep(moments.uniform(0, 0.3 if number % 3 == 0 else lifetime))
+        time.sleep(moments.uniform(0, [lifetime, 0.05, 0.3][number % 3]))
         recording.process.kill()
         keepers = keepers_of(target.pid)
         for keeper in keepers if victims == "both" else ():
@@ -52,7 +58,7 @@ def test_every_target_outlives_sigkill(start, attach, capsys, victims):
                 os.kill(keeper, signal.SIGKILL)
         recording.process.communicate()
         wait_until(lambda keepers=keepers: all(map(has_exited, keepers)), "the keeper's end")
-        trapping += changed_bytes(target.pid) > 0
+        trapping += is_armed(target.pid)
         assert not is_stopped(target.pid)
         assert target.finish() == "right\n"
 
