@@ -60,7 +60,7 @@ enum boundary {
 
 enum site_flags {
     SITE_STARTS_FUNCTION = 1,
-    SITE_SPARE = 2, /* armed only in a function that is running at the attach */
+    SITE_SPARE = 2,  /* armed only in a function that is running at the attach */
     SITE_PROVEN = 4, /* the keeper's own: it has trapped, so it may be armed by a write */
 };
 

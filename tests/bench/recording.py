@@ -30,7 +30,9 @@ def timed(work):
 
 def wait_for_keepers():
     """The links of one run close in the background, and must not slow the next."""
-    while subprocess.run(["pgrep", "-x", "-r", "R,S,D", "covtrace-keeper"], **QUIET).returncode == 0:
+    while (
+        subprocess.run(["pgrep", "-x", "-r", "R,S,D", "covtrace-keeper"], **QUIET).returncode == 0
+    ):
         time.sleep(0.05)
 
 
@@ -42,7 +44,9 @@ def peak_megabytes(command):
         keepers = subprocess.run(["pgrep", "-x", "covtrace-keeper"], capture_output=True).stdout
         for pid in [process.pid, *map(int, keepers.split())]:
             try:
-                peaks[pid] = int(re.search(r"VmHWM:\s+(\d+)", Path(f"/proc/{pid}/status").read_text())[1])
+                peaks[pid] = int(
+                    re.search(r"VmHWM:\s+(\d+)", Path(f"/proc/{pid}/status").read_text())[1]
+                )
             except (OSError, TypeError):
                 continue
     return sum(peaks.values()) / 1024
@@ -62,7 +66,11 @@ def launch(name, *command):
             times[tool].append(timed(lambda line=line: subprocess.run(line, check=True, **QUIET)))
             wait_for_keepers()
     ours = len(read_coverage().hit_lines())
-    theirs = int(re.search(r'"covered_lines": (\d+),', next(Path("kcov-out").glob("*/coverage.json")).read_text())[1])
+    theirs = int(
+        re.search(
+            r'"covered_lines": (\d+),', next(Path("kcov-out").glob("*/coverage.json")).read_text()
+        )[1]
+    )
     assert ours > 1000 and theirs > 1000, "a tool recorded next to nothing"
 
     native = median(times.pop("native"))

@@ -113,7 +113,9 @@ def test_the_target_survives_kill_9(start, attach, victims):
     target = start(build("busy.c"))
     recording = attach(target.pid)
     target.ask("ask")
-    wait_until(lambda: Path("covtrace.db").exists() and read_coverage().functions["asked"], "a save")
+    wait_until(
+        lambda: Path("covtrace.db").exists() and read_coverage().functions["asked"], "a save"
+    )
     if victims != "recorder":
         os.kill(*keepers_of(target.pid), signal.SIGKILL)
     if victims != "keeper":

@@ -129,3 +129,28 @@ def redis():
             programs = ["redis-server", "redis-cli", "redis-benchmark"]
             _run(["make", f"-j{os.cpu_count()}", *settings, *programs], folder / "src")
     return folder / "src" / "redis-server"
+
+
+def nginx():
+    """nginx, with its default modules but for those that need other libraries."""
+    folder = CACHE / "nginx"
+    with _once(folder) as needed:
+        if needed:
+            shutil.copytree(source("nginx"), folder, symlinks=True, dirs_exist_ok=True)
+            _run(["./configure", "--with-cc-opt=-O2", "--without-http_rewrite_module"], folder)
+            _run(["make", f"-j{os.cpu_count()}"], folder)
+    return folder / "objs" / "nginx"
+
+
+def postgresql():
+    """The folder that PostgreSQL is installed in, pgbench included. It may be copied elsewhere."""
+    folder = CACHE / "postgresql"
+    with _once(folder) as needed:
+        if needed:
+            [package] = _run(
+                ["apt-cache", "search", "--names-only", "^postgresql-[0-9]+$"], folder
+            ).split()[:1]
+            settings = ["--enable-debug", "--without-readline", "--without-icu", "--disable-rpath"]
+            _run([source(package) / "configure", f"--prefix={folder}/tree", *settings], folder)
+            _run(["make", f"-j{os.cpu_count()}", "install"], folder)
+    return folder / "tree"

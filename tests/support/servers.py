@@ -66,7 +66,9 @@ class Redis(Server):
 
     def load(self, requests):
         benchmark = self.program.with_name("redis-benchmark")
-        return self.client(benchmark, "-p", self.port, "-c", 8, "-n", requests, "-t", "get", "--csv")
+        return self.client(
+            benchmark, "-p", self.port, "-c", 8, "-n", requests, "-t", "get", "--csv"
+        )
 
     @staticmethod
     def result(load):

@@ -66,7 +66,9 @@ def make_image(init):
     """An initramfs in which every file lies where it does here."""
     standard = Path(sysconfig.get_path("stdlib"))
     files = [*map(Path, PROGRAMS), *files_under(GUEST_BUILD, ["go-cache"])]
-    files += files_under(standard, ["test", "lib2to3", *(p.name for p in standard.glob("config-*"))])
+    files += files_under(
+        standard, ["test", "lib2to3", *(p.name for p in standard.glob("config-*"))]
+    )
     files += libraries_of([path for path in files if path.open("rb").read(4) == b"\x7fELF"])
     # glibc loads it for pthread_exit.
     files += [*files_under(ROOT / "tests"), "/lib/x86_64-linux-gnu/libgcc_s.so.1"]
@@ -85,7 +87,9 @@ def make_image(init):
     (tree / "init").write_text(init)
     (tree / "init").chmod(0o755)
     image = FOLDER / "initramfs.cpio"
-    subprocess.run(f"find . | cpio --quiet -o -H newc > ../{image.name}", shell=True, cwd=tree, check=True)
+    subprocess.run(
+        f"find . | cpio --quiet -o -H newc > ../{image.name}", shell=True, cwd=tree, check=True
+    )
     return image
 
 

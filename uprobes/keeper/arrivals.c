@@ -9,7 +9,8 @@
 
 static bool is_of_no_interest(struct keeper *keeper, pid_t pid, uint64_t address)
 {
-    SCOPED(mappings_free) struct mapping *mappings = process_read_mappings(process_live_thread(pid));
+    SCOPED(mappings_free)
+    struct mapping *mappings = process_read_mappings(process_live_thread(pid));
     SCOPED_DESCRIPTOR int memory = member_open_memory(pid);
     char magic[SELFMAG];
     array_each(mapping, mappings)

@@ -1,7 +1,6 @@
 /* Closes links in the background. */
 #include "uprobes/keeper/closer.h"
 
-
 #include "uprobes/keeper/perf_links.h"
 #include "uprobes/keeper/threads.h"
 

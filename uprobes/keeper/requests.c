@@ -18,7 +18,8 @@ int keeper_ask(struct keeper *keeper, struct request *request, const char *text,
                  protocol_send_request(keeper->requests, request, descriptors, deadline);
     if (descriptors)
         descriptors_close(descriptors);
-    if (failed || protocol_receive_answer(keeper->requests, keeper->answer, descriptors, deadline)) {
+    if (failed ||
+        protocol_receive_answer(keeper->requests, keeper->answer, descriptors, deadline)) {
         /* A late answer would be taken for the next one, so a silent recorder is a lost one. */
         if (keeper->requests >= 0)
             close(take(keeper->requests, -1));

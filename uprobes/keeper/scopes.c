@@ -18,7 +18,7 @@ enum {
     /* Costs are in probes linked, at about 4 microseconds each. */
     COST_OF_A_LINK = 4096,
     FORK_BUDGET = 16384,
-    CHILD_LIMIT = 100000,   /* the longest that a running server's child is made to wait */
+    CHILD_LIMIT = 100000,  /* the longest that a running server's child is made to wait */
     YIELD_LIMIT = 1000000, /* what it may cost to let another covtrace use the file */
 };
 
@@ -152,8 +152,8 @@ struct link_set *scope_choose(struct keeper *keeper, struct member *member, stru
     if (forked)
         module->spent_on_forks += probes + COST_OF_A_LINK;
     bool bindable = can_bind(keeper, member);
-    bool forks = module->spent_on_forks > FORK_BUDGET ||
-                 (!keeper->armed && count_users(keeper, module) > 1);
+    bool forks =
+        module->spent_on_forks > FORK_BUDGET || (!keeper->armed && count_users(keeper, module) > 1);
     if ((forks || !bindable) && claim_file(keeper, module))
         return share(keeper, module, SCOPE_FILE);
     if (bindable && !(forked && probes > CHILD_LIMIT && !keeper->options.launched))

@@ -96,8 +96,8 @@ static void serve(struct keeper *keeper)
             obey(keeper);
         if (sources[1].revents)
             on_wake(keeper);
-        if (sources[2].revents && read(leases, &(struct signalfd_siginfo){0},
-                                       sizeof(struct signalfd_siginfo)) > 0)
+        if (sources[2].revents &&
+            read(leases, &(struct signalfd_siginfo){0}, sizeof(struct signalfd_siginfo)) > 0)
             scopes_honour_writers(keeper);
         if (clock_now() >= next_tick) {
             tick(keeper, ++ticks);

@@ -52,10 +52,10 @@ struct module {
     uint64_t text_start, text_end;
     struct link_set *shared; /* SCOPE_FILE or SCOPE_FAMILY; changed under text_lock too */
     bool ever_linked, leased;
-    bool overwritten;       /* the file is being replaced in place, and its sites mean nothing */
+    bool overwritten; /* the file is being replaced in place, and its sites mean nothing */
     atomic_bool hurts_stranger; /* one that traps cannot be given its bytes back */
-    bool holds_file_lock;   /* other covtraces wait until its file links have closed */
-    uint64_t spent_on_forks; /* in probes linked */
+    bool holds_file_lock;       /* other covtraces wait until its file links have closed */
+    uint64_t spent_on_forks;    /* in probes linked */
     int64_t next_stranger_search;
 };
 
@@ -70,7 +70,7 @@ struct member {
     pid_t pid;
     char name[16];
     bool from_start;
-    bool starting;     /* a launched command before its exec */
+    bool starting; /* a launched command before its exec */
     bool restored;
     bool suspect;      /* the last audit found code that no hold had announced */
     int pending_holds; /* announced, and not yet dealt with */
@@ -102,7 +102,7 @@ struct keeper {
     int tracefs;
     uint32_t link_count;
     struct closer *closer;
-    int wake;       /* an eventfd for the main thread */
+    int wake; /* an eventfd for the main thread */
 
     pthread_mutex_t lock;
     struct {
@@ -110,7 +110,7 @@ struct keeper {
         struct member *value;
     } * members;
     struct left_out *left_out; /* a set of the files that the recorder refused */
-    uint64_t *missed_inodes; /* of files that ran unseen before they were known */
+    uint64_t *missed_inodes;   /* of files that ran unseen before they were known */
     size_t process_set_count;
     size_t next_audit;
     int64_t deadline; /* of the work in hand */
@@ -201,10 +201,11 @@ void attach_finish(struct keeper *keeper);
 int running_widen(struct keeper *keeper, struct error *error);
 
 /* holds.c, arrivals.c */
-struct catch {
+struct catch
+{
     struct notice notice;
-    bool in_time;     /* the thread is stopped, and ran nothing since the notice */
-    uint64_t mapped;  /* NOTICE_LOAD: the address that the mmap returned */
+    bool in_time;    /* the thread is stopped, and ran nothing since the notice */
+    uint64_t mapped; /* NOTICE_LOAD: the address that the mmap returned */
 };
 int holds_start(struct keeper *keeper, struct error *error);
 void arrival_handle(struct keeper *keeper, const struct catch *caught);
@@ -219,6 +220,6 @@ void keeper_serve(struct keeper *keeper);
 void marks_end_span(struct keeper *keeper, enum boundary boundary, uint32_t slot, const char *name);
 void marks_resume_entries(struct keeper *keeper);
 
-#define each_member(each, keeper)                                                                \
+#define each_member(each, keeper)                                                                  \
     for (ptrdiff_t at = 0; at < hmlen((keeper)->members); at++)                                    \
         for (struct member * (each) = (keeper)->members[at].value; each; (each) = NULL)

@@ -107,8 +107,7 @@ static void examine_machine(struct doctor *doctor)
           VERDICT_LIMITED, "give covtrace CAP_SYS_PTRACE, with kernel.yama.ptrace_scope under 3");
     if (!permitted)
         return;
-    check(doctor,
-          libbpf_probe_bpf_helper(BPF_PROG_TYPE_KPROBE, BPF_FUNC_task_pt_regs, NULL) > 0,
+    check(doctor, libbpf_probe_bpf_helper(BPF_PROG_TYPE_KPROBE, BPF_FUNC_task_pt_regs, NULL) > 0,
           "the BPF helpers of Linux 5.15", VERDICT_FAILS, "use a newer kernel");
     examine_probes(doctor);
     SCOPED_DESCRIPTOR int locks = locks_open();
@@ -190,7 +189,8 @@ static void examine_process(struct doctor *doctor, pid_t pid)
     }
     SCOPED_DESCRIPTOR int locks = locks_open();
     check(doctor, !lock_is_held_elsewhere(locks, LOCK_RECORDING, locks_process_key(pid)),
-          "free of other recordings", VERDICT_FAILS, "end the one that runs with covtrace ctl stop");
+          "free of other recordings", VERDICT_FAILS,
+          "end the one that runs with covtrace ctl stop");
     SCOPED_MEMORY char *path = string_format("/proc/%d/status", pid);
     SCOPED_MEMORY char *details = read_setting(path);
     check(doctor, !details || strstr(details, "\nTracerPid:\t0\n"), "free of debuggers",
@@ -211,7 +211,8 @@ int command_doctor(int count, char **arguments, struct error *error)
     if (first < 0)
         return first;
     if (first < count)
-        return fail(error, ERROR_USAGE, "unexpected '%s'; name a process with -p", arguments[first]);
+        return fail(error, ERROR_USAGE, "unexpected '%s'; name a process with -p",
+                    arguments[first]);
     struct doctor doctor = {.debug_folders = debug_folders};
     examine_machine(&doctor);
     if (pid)

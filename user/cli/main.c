@@ -15,15 +15,10 @@ struct command {
 
 /* The first row is the default. */
 static const struct command commands[] = {
-    {"record", command_record}, {"profile", command_profile}, {"report", command_report},
-    {"merge", command_merge},   {"diff", command_diff},
-    {"record", command_record},
-    {"profile", command_profile},
-    {"ctl", command_ctl},
-    {"doctor", command_doctor},
-    {"report", command_report},
-    {"merge", command_merge},
-    {"diff", command_diff},
+    {"record", command_record},   {"profile", command_profile}, {"report", command_report},
+    {"merge", command_merge},     {"diff", command_diff},       {"record", command_record},
+    {"profile", command_profile}, {"ctl", command_ctl},         {"doctor", command_doctor},
+    {"report", command_report},   {"merge", command_merge},     {"diff", command_diff},
 };
 
 int main(int count, char **arguments)

@@ -43,7 +43,8 @@ struct run {
 int session_parse_avoid(const char *text, void *value, struct error *error)
 {
     /* In the order of enum covtrace_feature's bits. */
-    static const char *const names[] = {"uprobe-multi", "pid-filter", "forced-writes", "file-links"};
+    static const char *const names[] = {"uprobe-multi", "pid-filter", "forced-writes",
+                                        "file-links"};
     for (size_t index = 0; index < COUNT_OF(names); index++) {
         if (strcmp(text, names[index]) == 0) {
             *(uint32_t *)value |= 1U << index;
@@ -144,7 +145,8 @@ static void on_command_exit(struct run *run)
 static void mention_orphans(struct run *run)
 {
     if (run->command_exited_at && clock_now() - run->command_exited_at > ORPHAN_MESSAGE_DELAY) {
-        cli_say("the command has exited, and its children are still recorded; press Ctrl-C to stop");
+        cli_say(
+            "the command has exited, and its children are still recorded; press Ctrl-C to stop");
         run->command_exited_at = 0;
     }
 }

@@ -13,7 +13,7 @@ struct session {
     const char *ready_file;
     bool detach;
     /* Set by the command. */
-    const struct covtrace_callbacks *consumer;      /* may be NULL */
+    const struct covtrace_callbacks *consumer;          /* may be NULL */
     void (*conclude)(struct covtrace *, void *context); /* after a recording that succeeded */
     void *context;
 };

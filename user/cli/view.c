@@ -94,7 +94,8 @@ static void show_totals(struct view *view, const struct covtrace_status *status)
     draw(view, "  %" PRId64 ":%02" PRId64 "   processes %" PRIu64 "   traps %" PRIu64 "%s%s",
          seconds / 60, seconds % 60, status->processes, status->traps, *span ? "   span " : "",
          span);
-    draw(view, "  functions %" PRIu64 " of %" PRIu64 " (%.1f%%)   blocks %" PRIu64 " of %" PRIu64
+    draw(view,
+         "  functions %" PRIu64 " of %" PRIu64 " (%.1f%%)   blocks %" PRIu64 " of %" PRIu64
          " (%.1f%%)",
          status->methods_hit, status->methods, percent(status->methods_hit, status->methods),
          status->probes_hit, status->probes, percent(status->probes_hit, status->probes));

@@ -62,7 +62,8 @@ static int explain(pid_t pid, struct error *error)
                     pid, pid);
     if (errno == EACCES)
         return fail(error, ERROR_NOT_PERMITTED,
-                    "the recording of process %d is another user's; run covtrace ctl with sudo", pid);
+                    "the recording of process %d is another user's; run covtrace ctl with sudo",
+                    pid);
     if (errno == ETIMEDOUT || errno == EAGAIN)
         return fail(error, ERROR_TIMED_OUT,
                     "the recording of process %d did not answer in time; raise --timeout", pid);

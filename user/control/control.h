@@ -51,9 +51,9 @@ struct control_server {
     struct covtrace *recording;
     const char *output;
     struct sockaddr_un address;
-    int events;   /* an epoll descriptor: readable when control_server_serve() has work */
+    int events; /* an epoll descriptor: readable when control_server_serve() has work */
     int listener;
-    int *clients; /* oldest first */
+    int *clients;  /* oldest first */
     int *stoppers; /* clients that have asked for the end, and wait for it */
 };
 

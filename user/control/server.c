@@ -65,7 +65,8 @@ static void admit(struct control_server *server)
 static void reply(int client, const struct error *error, int output)
 {
     struct control_reply message = {CONTROL_VERSION, *error};
-    channel_send(client, &message, sizeof(message), &(struct descriptors){output >= 0, {output}}, 0);
+    channel_send(client, &message, sizeof(message), &(struct descriptors){output >= 0, {output}},
+                 0);
 }
 
 /* Output goes in a file, so that a client that reads slowly or never costs the server nothing. */

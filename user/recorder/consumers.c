@@ -36,9 +36,8 @@ static const char *path_of(const struct layout *layout, uint32_t file)
 
 static struct covtrace_module describe_module(const struct recorded_module *module)
 {
-    return (struct covtrace_module){module->path, module->identity,
-                                    arrlenu(module->layout.methods), arrlenu(module->layout.points),
-                                    module->level == LEVEL_LINE};
+    return (struct covtrace_module){module->path, module->identity, arrlenu(module->layout.methods),
+                                    arrlenu(module->layout.points), module->level == LEVEL_LINE};
 }
 
 static struct covtrace_method describe_method(const struct covtrace_module *module,

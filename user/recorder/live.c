@@ -19,9 +19,10 @@ void covtrace_status(struct covtrace *recording, struct covtrace_status *status)
     now.phase = recording->phase;
     now.pid = recording->pid;
     if (recording->armed)
-        now.elapsed_ms = ((now.phase == COVTRACE_ENDED ? recording->recording.ended : clock_wall()) -
-                          recording->recording.began) /
-                         MILLISECOND;
+        now.elapsed_ms =
+            ((now.phase == COVTRACE_ENDED ? recording->recording.ended : clock_wall()) -
+             recording->recording.began) /
+            MILLISECOND;
     now.processes = hmlenu(recording->live);
     now.probes_armed = counters->probes_armed < now.probes ? counters->probes_armed : now.probes;
     now.traps = counters->traps;
@@ -37,7 +38,8 @@ static int check_recording(struct covtrace *recorder, struct error *error)
     if (phase == COVTRACE_RECORDING)
         return 0;
     return fail(error, ERROR_NO_PROCESS, "the recording %s",
-                phase == COVTRACE_ENDED ? "has ended" : "is still attaching; wait until it is armed");
+                phase == COVTRACE_ENDED ? "has ended"
+                                        : "is still attaching; wait until it is armed");
 }
 
 static int end_span(struct covtrace *recorder, enum boundary boundary, const char *name,
@@ -71,7 +73,8 @@ int covtrace_snapshot(struct covtrace *recording, const char *path, struct covtr
     LOCK_RECORDER(recording);
     if (!recording->writer || !recording->watched)
         return fail(error_of(error), ERROR_NOTHING_TO_TRACE, "the recording %s",
-                    recording->writer ? "has no module yet" : "has no output, so it stores nothing");
+                    recording->writer ? "has no module yet"
+                                      : "has no output, so it stores nothing");
     hits_save_open_span(recording);
     saving_refresh(recording);
     return store_writer_copy(recording->writer, &recording->recording, path, error_of(error));

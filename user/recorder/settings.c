@@ -70,7 +70,8 @@ void settings_deinit(struct settings *settings)
     strings_free(settings->filter.functions);
 }
 
-/* A package's own folder, such as /usr/lib/postgresql, holds the program's code, not the system's. */
+/* A package's own folder, such as /usr/lib/postgresql, holds the program's code, not the system's.
+ */
 static bool is_systems(const char *path, enum module_role role)
 {
     if (text_starts_with(path, "/usr/"))

@@ -253,7 +253,8 @@ static void weigh_failure(struct covtrace *recorder, const struct offer *offer,
     LOCK_RECORDER(recorder);
     if (!recorder->refusal.kind)
         recorder->refusal = *error;
-    if (error->kind == ERROR_NOTHING_TO_TRACE && recorder->settings.given.level != COVTRACE_LEVEL_LINE)
+    if (error->kind == ERROR_NOTHING_TO_TRACE &&
+        recorder->settings.given.level != COVTRACE_LEVEL_LINE)
         return;
     bool fatal = offer->role == MODULE_TARGET
                      ? error->kind != ERROR_NOTHING_TO_TRACE
@@ -274,7 +275,8 @@ int tracking_add(struct covtrace *recorder, const struct offer *offer, struct er
     if (fstat(offer->file, &status))
         return fail_errno(error, "cannot read %s", offer->path);
     array_each(watched, recorder->watched)
-        if (!watched->claimed && watched->device == status.st_dev && watched->inode == status.st_ino)
+        if (!watched->claimed && watched->device == status.st_dev &&
+            watched->inode == status.st_ino)
             return (int)(watched - recorder->watched);
     int index = plan_and_watch(recorder, offer, &status, error);
     if (index < 0) {
