@@ -10,6 +10,7 @@
 #undef fail
 #include <cmocka.h>
 
+/* NOLINTNEXTLINE(bugprone-macro-parentheses) */
 #define UNUSED_STATE void **state __attribute__((unused))
 
 /* Adds a module at line level with one file, whose checksum is `checksum` repeated, or none for 0.
