@@ -72,7 +72,7 @@ def test_genhtml_2_accepts_functions_that_do_not_match_their_lines():
         Function("one_line_lambda", 6, "."),
         Function("twice", 12, "H"),
         Function("twice", 14, "."),
-        Function("pair<int, int>", 20, ".."),
+        Function("pair<int, int>", 20, " .."),
     ]
     record("covtrace.db", {source("a.cpp"): functions}, tests={"a b": {source("a.cpp"): [3]}})
     assert genhtml_totals(trixie.genhtml()) == agreed_totals() == (5, 10, 3, 8)

@@ -5,7 +5,8 @@
  * and rejects a file unless each function is hit exactly when one of those lines is. A lambda that
  * never ran breaks that rule, and so does a function whose code is all inlined from elsewhere.
  * Functions that start on one line are judged together, so such a function is written at the line
- * of a neighbour, with its own name and state.
+ * of a neighbour, with its own name and state. 2 also needs a DA record on each function's line, so
+ * a function starts at its first watched line.
  */
 #include <ctype.h>
 
@@ -16,6 +17,7 @@
 struct group {
     const struct covered_function *begin, *end;
     bool hit;
+    bool fits;
     uint32_t line; /* where they are written; 0 if there is no place */
 };
 
@@ -34,17 +36,22 @@ static struct group *list_groups(const struct covered_file *file)
 }
 
 /* Works upwards, because the lines of a group that has to move fall to the one above it. */
-static void unplace_misfits(struct group *groups, const struct covered_file *file)
+static void place_groups(struct group *groups, const struct covered_file *file)
 {
     const struct covered_line *line = file->lines.end;
     struct tally lines = {0};
+    uint32_t first_watched = 0;
     for (size_t index = arrlenu(groups); index-- > 0;) {
-        for (; line != file->lines.begin && line[-1].number >= groups[index].line; line--)
+        struct group *group = &groups[index];
+        for (; line != file->lines.begin && line[-1].number >= group->line; line--) {
             tally_count(&lines, line[-1].state);
-        if (tally_watched(lines) && groups[index].hit == (lines.hit > 0))
+            if (!state_is_unobserved(line[-1].state))
+                first_watched = line[-1].number;
+        }
+        group->fits = tally_watched(lines) && group->hit == (lines.hit > 0);
+        group->line = group->fits ? first_watched : 0;
+        if (group->fits)
             lines = (struct tally){0};
-        else
-            groups[index].line = 0;
     }
 }
 
@@ -54,7 +61,7 @@ static void borrow_lines(struct group *groups, bool backwards)
     uint32_t any = 0, hit = 0;
     for (size_t step = 0; step < arrlenu(groups); step++) {
         struct group *group = &groups[backwards ? arrlenu(groups) - 1 - step : step];
-        if (group->line == group->begin->line) {
+        if (group->fits) {
             any = group->line;
             hit = group->hit ? group->line : hit;
         } else if (!group->line) {
@@ -95,7 +102,7 @@ static void write_file(FILE *stream, const struct covered_file *file)
     SCOPED_ARRAY struct group *groups = list_groups(file);
     bool has_lines = tally_watched(file->line_tally);
     if (has_lines) {
-        unplace_misfits(groups, file);
+        place_groups(groups, file);
         borrow_lines(groups, false);
         borrow_lines(groups, true);
     }
