@@ -129,7 +129,7 @@ static __always_inline __u64 read_word(__u64 address, struct task_struct *other)
     return read_user(&word, sizeof(word), address, other) ? LOST_VALUE : word;
 }
 
-/* `places` has each register's index among the saved ones. */
+/* `places` has the index of each DWARF register in a struct pt_regs, or in a ucontext_t. */
 static __always_inline void load_registers(struct walk *walk,
                                            const __u8 places[UNWIND_REGISTER_COUNT])
 {
@@ -206,11 +206,14 @@ static __always_inline int follow_frame_pointer(struct walk *walk, struct task_s
 {
     __u64 sp = walk->registers[UNWIND_SP], bp = walk->registers[UNWIND_BP];
     __s32 size = walk->row.offset;
+    bool is_go = walk->row.rule == UNWIND_GO;
+    /* Around a call of duffzero or duffcopy, Go lends the callee a frame below its own. */
+    if (is_go && walk->interrupted && bp == sp - 2 * WORD)
+        bp = walk->registers[UNWIND_BP] = read_word(bp, other);
     if (walk->interrupted && (size ? bp != sp + size - 2 * WORD : was_just_called(walk, other))) {
         walk->row = (struct unwind_row){.base = UNWIND_SP, .offset = size ?: WORD};
         return NEXT_FRAME;
     }
-    bool is_go = walk->row.rule == UNWIND_GO;
     if (is_go ? bp == 0 : is_at_start_of_stack(walk))
         return STACK_WHOLE;
     if (bp % WORD || (!is_go && bp < sp))
@@ -282,16 +285,30 @@ static __always_inline struct walk *claim_walk(void)
     return NULL;
 }
 
+/* A thread has no user stack late in its exit, in the middle of an exec, or if it serves io_uring.
+ */
+static __always_inline bool lacks_user_stack(const struct walk *walk, struct task_struct *task)
+{
+    struct task_struct___stacks *thread = (void *)task;
+    return !walk->memory || !walk->registers[UNWIND_IP] ||
+           BPF_CORE_READ_BITFIELD_PROBED(thread, in_execve);
+}
+
 /* Appends the user frames of `task` to those that the walk's record holds, and sets its end. */
 static __always_inline void walk_stack(struct walk *walk, struct task_struct *task, bool is_current)
 {
+    __u16 kernel_frame_count = walk->record.frame_count;
     walk->memory = (__u64)BPF_CORE_READ(task, mm);
-    walk->record.end = STACK_WHOLE;
-    if (!walk->memory)
-        return;
     __builtin_memset(walk->mappings, 0, sizeof(walk->mappings));
     bpf_probe_read_kernel(walk->saved, sizeof(walk->saved), (void *)bpf_task_pt_regs(task));
     load_registers(walk, (const __u8[]){10, 12, 11, 5, 13, 14, 4, 19, 9, 8, 7, 6, 3, 2, 1, 0, 16});
     struct turn turn = {walk, task};
     bpf_loop(STACK_FRAME_LIMIT + 1, is_current ? step_current : step_other, &turn, 0);
+    if (walk->record.frame_count > kernel_frame_count || !lacks_user_stack(walk, task))
+        return;
+    walk->record.end = STACK_WHOLE;
+    if (!kernel_frame_count) {
+        walk->frames[0] = STACK_FRAME_KERNEL;
+        walk->record.frame_count = 1;
+    }
 }

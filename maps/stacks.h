@@ -18,14 +18,15 @@ enum {
     STACK_FILE_NAME_SIZE = 56,
     STACK_FILE_LIMIT = 8192,
     STACK_NODE_ROWS = 256, /* a power of two */
-    STACK_NODE_LIMIT = 1 << 17,
+    STACK_NODE_LIMIT = 1 << 16,
     STACK_TABLE_DEPTH = 3,
     STACK_RING_SIZE = 4 << 20,
 };
 
 /*
  * A frame is a kernel address, an address in generated code, or a file's number and an offset in
- * that file. A caller's frame points into its call instruction, not after it.
+ * that file. A caller's frame points into its call instruction, not after it. STACK_FRAME_KERNEL
+ * alone stands for the kernel as a whole.
  */
 #define STACK_FRAME_KERNEL (1ull << 63)
 #define STACK_FRAME_IN_FILE (1ull << 62)

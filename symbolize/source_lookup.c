@@ -4,6 +4,7 @@
 #include <dwarf.h>
 
 #include "base/search.h"
+#include "symbolize/dwarf_unit.h"
 
 enum {
     NESTING_LIMIT = 256,
@@ -116,28 +117,16 @@ static bool enter_scope(Dwarf_Die *scope, uint64_t address)
     return false;
 }
 
-static const char *text_of(Dwarf_Die *die, int name)
-{
-    return dwarf_formstring(dwarf_attr(die, name, &(Dwarf_Attribute){0}));
-}
-
-static uint64_t number_of(Dwarf_Die *die, int name, uint64_t otherwise)
-{
-    Dwarf_Word number;
-    return dwarf_formudata(dwarf_attr(die, name, &(Dwarf_Attribute){0}), &number) ? otherwise
-                                                                                  : number;
-}
-
 /* Follows origins by hand: dwarf_attr_integrate() may open a path that the target chose. */
 static const char *name_of(Dwarf_Die die)
 {
     const char *plain = NULL;
     for (int hops = 0; hops < ORIGIN_LIMIT; hops++) {
-        const char *linkage =
-            text_of(&die, DW_AT_linkage_name) ?: text_of(&die, DW_AT_MIPS_linkage_name);
+        const char *linkage = dwarf_own_string(&die, DW_AT_linkage_name)
+                                  ?: dwarf_own_string(&die, DW_AT_MIPS_linkage_name);
         if (linkage)
             return linkage;
-        plain = plain ?: text_of(&die, DW_AT_name);
+        plain = plain ?: dwarf_own_string(&die, DW_AT_name);
         Dwarf_Attribute origin;
         if (!dwarf_formref_die(dwarf_attr(&die, DW_AT_abstract_origin, &origin)
                                    ?: dwarf_attr(&die, DW_AT_specification, &origin),
@@ -151,8 +140,8 @@ static void set_call_site(struct source_position *caller, Dwarf_Die *unit, Dwarf
 {
     Dwarf_Files *files;
     if (dwarf_getsrcfiles(unit, &files, NULL) == 0)
-        caller->file = dwarf_filesrc(files, number_of(call, DW_AT_call_file, -1), NULL, NULL);
-    caller->line = number_of(call, DW_AT_call_line, 0);
+        caller->file = dwarf_filesrc(files, dwarf_own_number(call, DW_AT_call_file), NULL, NULL);
+    caller->line = dwarf_own_number(call, DW_AT_call_line);
 }
 
 static void set_line(struct source_position *position, Dwarf_Die *unit, uint64_t address)
@@ -175,7 +164,7 @@ struct source_position *source_lookup_find(struct source_lookup *lookup, uint64_
     if (!unit)
         return positions;
 
-    const char *folder = positions->folder = text_of(unit, DW_AT_comp_dir);
+    const char *folder = positions->folder = dwarf_own_string(unit, DW_AT_comp_dir);
     const Dwarf_Die *function = find_function(lookup, unit, address);
     if (function) {
         Dwarf_Die scope = *function;

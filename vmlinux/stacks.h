@@ -78,6 +78,7 @@ struct inode___third {
 struct task_struct___stacks {
     unsigned int __state;
     unsigned long nvcsw;
+    unsigned int in_execve : 1;
 };
 
 #pragma clang attribute pop

@@ -49,12 +49,13 @@ static const char help[] =
     "--interpreted-frames-native-stack. Run Java with -XX:+PreserveFramePointer, and\n"
     "`jcmd PID Compiler.perfmap` before the profile ends.\n";
 
-struct session {
+struct profiling {
     struct profiler_options options;
     int64_t duration;
     const char *path, *ready_file;
     const struct profile_format *format;
     struct profile profile;
+    int signals, target;      /* readable on a signal, and when the target has exited */
     atomic_bool is_abandoned; /* the command could not be started: there is nothing to write */
     bool has_failed, has_advised;
 };
@@ -70,20 +71,20 @@ static char *stamp_path(const char *path, int64_t moment)
                          (int)(moment % SECOND / MILLISECOND), extension);
 }
 
-static int write_profile(const struct session *session, struct error *error)
+static int write_profile(const struct profiling *profiling, struct error *error)
 {
-    const struct profile *profile = &session->profile;
-    SCOPED_MEMORY char *stamped = session->path && session->options.interval
-                                      ? stamp_path(session->path, profile->interval.began)
+    const struct profile *profile = &profiling->profile;
+    SCOPED_MEMORY char *stamped = profiling->path && profiling->options.interval
+                                      ? stamp_path(profiling->path, profile->interval.began)
                                       : NULL;
     SCOPED(output_deinit) struct output output = {0};
-    if (output_init(&output, stamped ?: session->path, error))
+    if (output_init(&output, stamped ?: profiling->path, error))
         return -1;
-    session->format->write(profile, output.stream);
+    profiling->format->write(profile, output.stream);
     if (output_commit(&output, error))
         return -1;
     SCOPED_MEMORY char *description = profile_describe(profile);
-    if (session->path)
+    if (profiling->path)
         cli_say("wrote %s: %s", output.path, description);
     return 0;
 }
@@ -99,17 +100,20 @@ static void tell_losses(const struct profile *profile)
                 profile->interval.dropped);
 }
 
-/* The first location without a name, if such code holds a twentieth of the time or more. */
+/* The hottest location without a name, if such code holds a twentieth of the time or more. */
 static const struct profiler_location *find_nameless(const struct profile *profile,
                                                      enum profiler_code code)
 {
     const struct profiler_location *found = NULL;
-    int64_t weight = 0;
+    int64_t weight = 0, heaviest = 0;
     array_each(stack, profile->stacks) {
         const struct profiler_location *innermost = stack->locations ? *stack->locations : NULL;
         if (innermost && innermost->code == code && !innermost->is_named &&
             (code != PROFILER_CODE_NATIVE || *innermost->module == '/')) {
-            found = found ?: innermost;
+            if (stack->total.weight > heaviest) {
+                found = innermost;
+                heaviest = stack->total.weight;
+            }
             weight += stack->total.weight;
         }
     }
@@ -132,55 +136,55 @@ static void advise(const struct profile *profile)
 
 static void on_sample(void *context, const struct profiler_sample *sample)
 {
-    profile_add(&((struct session *)context)->profile, sample);
+    profile_add(&((struct profiling *)context)->profile, sample);
 }
 
 static void on_interval(void *context, const struct profiler_interval *interval)
 {
-    struct session *session = context;
+    struct profiling *profiling = context;
     struct error error;
-    session->profile.interval = *interval;
-    if (session->is_abandoned) {
-        profile_clear(&session->profile);
+    profiling->profile.interval = *interval;
+    if (profiling->is_abandoned) {
+        profile_clear(&profiling->profile);
         return;
     }
-    if (write_profile(session, &error)) {
+    if (write_profile(profiling, &error)) {
         cli_say("%s", error.message);
-        session->has_failed = true;
+        profiling->has_failed = true;
     }
-    tell_losses(&session->profile);
-    if (!take(session->has_advised, true))
-        advise(&session->profile);
-    profile_clear(&session->profile);
+    tell_losses(&profiling->profile);
+    if (!take(profiling->has_advised, true))
+        advise(&profiling->profile);
+    profile_clear(&profiling->profile);
 }
 
 /* Finds out now, and not after the whole profile, that the output cannot be written. */
-static int check_output(struct session *session, const char *format, struct error *error)
+static int check_output(struct profiling *profiling, const char *format, struct error *error)
 {
-    if (session->path && strcmp(session->path, "-") == 0)
-        session->path = NULL;
-    if (profile_format_find(&session->format, format, session->path, error))
+    if (profiling->path && strcmp(profiling->path, "-") == 0)
+        profiling->path = NULL;
+    if (profile_format_find(&profiling->format, format, profiling->path, error))
         return -1;
-    if (!session->path && !session->format->is_text &&
-        (session->options.interval || isatty(STDOUT_FILENO)))
+    if (!profiling->path && !profiling->format->is_text &&
+        (profiling->options.interval || isatty(STDOUT_FILENO)))
         return fail(error, ERROR_USAGE, "the %s format needs a file; add -o FILE", format);
     struct stat status;
-    if (session->path && stat(session->path, &status) == 0 && S_ISFIFO(status.st_mode))
+    if (profiling->path && stat(profiling->path, &status) == 0 && S_ISFIFO(status.st_mode))
         return 0; /* its reader would take the trial for the output */
     SCOPED(output_deinit) struct output trial = {0};
-    return output_init(&trial, session->path, error);
+    return output_init(&trial, profiling->path, error);
 }
 
-static int parse(struct session *session, int count, char **arguments, struct error *error)
+static int parse(struct profiling *profiling, int count, char **arguments, struct error *error)
 {
-    struct profiler_options *chosen = &session->options;
-    struct profile_settings *settings = &session->profile.settings;
+    struct profiler_options *chosen = &profiling->options;
+    struct profile_settings *settings = &profiling->profile.settings;
     const char *format = NULL;
     const struct cli_option options[] = {
         {"pid", 'p', cli_number, &chosen->pid},
-        {"duration", 'd', cli_duration, &session->duration},
+        {"duration", 'd', cli_duration, &profiling->duration},
         {"frequency", 'F', cli_number, &chosen->frequency},
-        {"output", 'o', cli_text, &session->path},
+        {"output", 'o', cli_text, &profiling->path},
         {"format", 0, cli_text, &format},
         {"interval", 0, cli_duration, &chosen->interval},
         {"off-cpu", 0, NULL, &settings->is_off_cpu},
@@ -188,7 +192,7 @@ static int parse(struct session *session, int count, char **arguments, struct er
         {"threads", 0, NULL, &settings->by_thread},
         {"no-inline", 0, NULL, &chosen->symbols_only},
         {"debug-dir", 0, cli_list, &chosen->debug_folders},
-        {"ready-file", 0, cli_text, &session->ready_file},
+        {"ready-file", 0, cli_text, &profiling->ready_file},
         {0},
     };
     int first = cli_parse(count, arguments, options, true, help, error);
@@ -202,7 +206,7 @@ static int parse(struct session *session, int count, char **arguments, struct er
         return fail(error, ERROR_USAGE, "--interval must be 100ms or more");
     chosen->source = settings->is_off_cpu ? PROFILER_WAITS : PROFILER_CPU;
     settings->frequency = chosen->frequency ?: PROFILER_DEFAULT_FREQUENCY;
-    return check_output(session, format, error) ?: first;
+    return check_output(profiling, format, error) ?: first;
 }
 
 /* Each thread of the target takes a descriptor. */
@@ -213,13 +217,13 @@ static void raise_descriptor_limit(void)
         setrlimit(RLIMIT_NOFILE, &(struct rlimit){limit.rlim_max, limit.rlim_max});
 }
 
-static int announce(const struct session *session, struct error *error)
+static int announce(const struct profiling *profiling, struct error *error)
 {
-    if (!session->options.command && isatty(STDERR_FILENO))
-        cli_say("profiling process %d; press Ctrl-C to stop", session->options.pid);
+    if (!profiling->options.command && isatty(STDERR_FILENO))
+        cli_say("profiling process %d; press Ctrl-C to stop", profiling->options.pid);
     SCOPED(output_deinit) struct output ready = {0};
-    return session->ready_file &&
-                   (output_init(&ready, session->ready_file, error) || output_commit(&ready, error))
+    return profiling->ready_file && (output_init(&ready, profiling->ready_file, error) ||
+                                     output_commit(&ready, error))
                ? -1
                : 0;
 }
@@ -229,48 +233,76 @@ static void stop_profiler(struct profiler **profiler)
     profiler_stop(*profiler);
 }
 
-static int sample(struct session *session, struct launch *launch, int signals, struct error *error)
+/* Under nohup a hang-up stays ignored. */
+static int open_signals(void)
 {
-    SCOPED_DESCRIPTOR int target = pidfd_open(session->options.pid, 0);
-    SCOPED(stop_profiler) struct profiler *profiler = NULL;
-    raise_descriptor_limit();
-    if (profiler_start(&profiler, &session->options, error))
-        return -1;
-    if (announce(session, error) || (launch->pid && launch_release(launch, error))) {
-        session->is_abandoned = true;
-        return -1;
+    static const int numbers[] = {SIGINT, SIGTERM, SIGQUIT, SIGPIPE, SIGHUP};
+    sigset_t set;
+    sigemptyset(&set);
+    for (size_t index = 0; index < COUNT_OF(numbers); index++) {
+        struct sigaction action;
+        sigaction(numbers[index], NULL, &action);
+        if (numbers[index] != SIGHUP || action.sa_handler != SIG_IGN)
+            sigaddset(&set, numbers[index]);
     }
-    int64_t deadline = session->duration ? clock_now() + session->duration : NEVER;
-    struct pollfd ends[] = {{signals, POLLIN, 0}, {target, POLLIN, 0}};
+    sigprocmask(SIG_BLOCK, &set, NULL);
+    return signalfd(-1, &set, SFD_CLOEXEC);
+}
+
+/*
+ * Waits for a signal, the deadline or the target's exit; true for the exit. A launched command has
+ * had the terminal's Ctrl-C already, and is given a signal that only covtrace got.
+ */
+static bool wait_for_end(const struct profiling *profiling, int64_t deadline)
+{
+    struct pollfd ends[] = {{profiling->signals, POLLIN, 0}, {profiling->target, POLLIN, 0}};
     while (poll(ends, COUNT_OF(ends), clock_timeout(deadline)) <= 0 && clock_now() < deadline)
         continue;
+    struct signalfd_siginfo info;
+    if (ends[0].revents && read(profiling->signals, &info, sizeof(info)) == sizeof(info) &&
+        profiling->options.command && info.ssi_code != SI_KERNEL && info.ssi_signo != SIGPIPE)
+        pidfd_send_signal(profiling->target, (int)info.ssi_signo, NULL, 0);
+    return ends[1].revents;
+}
+
+static int sample(struct profiling *profiling, struct launch *launch, struct error *error)
+{
+    SCOPED(stop_profiler) struct profiler *profiler = NULL;
+    raise_descriptor_limit();
+    /* One left by an earlier run would say too soon that sampling has begun. */
+    struct stat status;
+    if (profiling->ready_file && !lstat(profiling->ready_file, &status) && S_ISREG(status.st_mode))
+        unlink(profiling->ready_file);
+    if (profiler_start(&profiler, &profiling->options, error))
+        return -1;
+    if (announce(profiling, error) || (launch->pid && launch_release(launch, error))) {
+        profiling->is_abandoned = true;
+        return -1;
+    }
+    wait_for_end(profiling, profiling->duration ? clock_now() + profiling->duration : NEVER);
     return 0;
 }
 
 int command_profile(int count, char **arguments, struct error *error)
 {
-    struct session session = {
-        .options = {.on_sample = on_sample, .on_interval = on_interval, .context = &session}};
-    int first = parse(&session, count, arguments, error);
-    SCOPED_ARRAY char *const *debug_folders = session.options.debug_folders;
+    struct profiling profiling = {
+        .options = {.on_sample = on_sample, .on_interval = on_interval, .context = &profiling}};
+    int first = parse(&profiling, count, arguments, error);
+    SCOPED_ARRAY char *const *debug_folders = profiling.options.debug_folders;
     if (first < 0)
         return first;
     SCOPED(launch_deinit) struct launch launch = {.gate = -1};
     if (first < count) {
         if (launch_init(&launch, arguments + first, error))
             return -1;
-        session.options.pid = launch.pid;
-        session.options.command = launch.path;
+        profiling.options.pid = launch.pid;
+        profiling.options.command = launch.path;
     }
-    sigset_t set;
-    sigemptyset(&set);
-    sigaddset(&set, SIGINT);
-    sigaddset(&set, SIGTERM);
-    sigaddset(&set, SIGHUP);
-    sigprocmask(SIG_BLOCK, &set, NULL);
-    SCOPED_DESCRIPTOR int signals = signalfd(-1, &set, SFD_CLOEXEC);
-    if (sample(&session, &launch, signals, error))
+    SCOPED_DESCRIPTOR int signals = profiling.signals = open_signals();
+    SCOPED_DESCRIPTOR int target = profiling.target = pidfd_open(profiling.options.pid, 0);
+    if (sample(&profiling, &launch, error))
         return -1;
-    int status = launch.pid ? launch_wait(&launch) : EXIT_SUCCESS;
-    return status ?: session.has_failed;
+    while (launch.pid && target >= 0 && !wait_for_end(&profiling, NEVER))
+        continue;
+    return (launch.pid ? launch_wait(&launch) : EXIT_SUCCESS) ?: profiling.has_failed;
 }

@@ -182,6 +182,13 @@ void catalog_load_process(struct catalog *catalog, pid_t pid)
     pthread_mutex_unlock(&catalog->changing);
 }
 
+void catalog_load_file(struct catalog *catalog, int file, int root, const char *path)
+{
+    pthread_mutex_lock(&catalog->changing);
+    load_file(catalog, &(struct candidate){file, root, path, false});
+    pthread_mutex_unlock(&catalog->changing);
+}
+
 /* A guess that spares the command's first samples: its libraries lie beside covtrace's libc. */
 static void load_with_libraries(struct catalog *catalog, int root, const char *name,
                                 bool is_command)

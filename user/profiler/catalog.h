@@ -21,6 +21,7 @@ void catalog_close(struct catalog *catalog);
 void catalog_load_target(struct catalog *catalog);
 
 void catalog_load_process(struct catalog *catalog, pid_t pid);
+void catalog_load_file(struct catalog *catalog, int file, int root, const char *path);
 
 /* Looks for a file at which a walk stopped. One that stays out of reach is given up. */
 void catalog_load_wanted(struct catalog *catalog, uint32_t number, pid_t pid);

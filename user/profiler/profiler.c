@@ -1,13 +1,11 @@
 /* The profiler's two threads, and the segment that passes between them. */
 #include "user/profiler/profiler.h"
 
-#include <errno.h>
-#include <pthread.h>
-#include <signal.h>
 #include <sys/eventfd.h>
 
 #include "base/clock.h"
 #include "base/memory.h"
+#include "base/thread.h"
 #include "symbolize/process.h"
 #include "user/profiler/exporter.h"
 
@@ -129,16 +127,9 @@ static void *export(void *context)
     return NULL;
 }
 
-/* The threads take no signals: those are for the client's own threads. */
 static int start_thread(struct profiler *profiler, void *(*run)(void *), struct error *error)
 {
-    sigset_t all, previous;
-    sigfillset(&all);
-    pthread_sigmask(SIG_SETMASK, &all, &previous);
-    int cause = pthread_create(&profiler->threads[profiler->thread_count], NULL, run, profiler);
-    pthread_sigmask(SIG_SETMASK, &previous, NULL);
-    errno = cause;
-    if (cause)
+    if (thread_start(&profiler->threads[profiler->thread_count], run, profiler))
         return fail_errno(error, "cannot start a thread for the profiler");
     profiler->thread_count++;
     return 0;
@@ -209,9 +200,9 @@ int profiler_probe_program(const struct profiler *profiler)
     return sampler_probe_program(profiler->sampler);
 }
 
-void profiler_prepare(struct profiler *profiler, pid_t pid)
+void profiler_prepare(struct profiler *profiler, int file, int root, const char *path)
 {
-    catalog_load_process(profiler->catalog, pid);
+    catalog_load_file(profiler->catalog, file, root, path);
 }
 
 const char *profiler_explain_end(enum stack_end end)

@@ -107,8 +107,8 @@ void profiler_stop(struct profiler *profiler);
 /* The descriptor of the program that takes a stack for PROFILER_PROBES. */
 int profiler_probe_program(const struct profiler *profiler);
 
-/* Loads the unwind tables of all that a process maps now, ahead of need. Any thread may call. */
-void profiler_prepare(struct profiler *profiler, pid_t pid);
+/* Loads the unwind table of a file that a target is about to run. Any thread may call. */
+void profiler_prepare(struct profiler *profiler, int file, int root, const char *path);
 
 /* Why a stack is cut, as a clause. */
 const char *profiler_explain_end(enum stack_end end);

@@ -69,13 +69,15 @@ static bool is_in_section(struct binary *binary, uint64_t address, const char *n
     return address + binary_link_base(binary) - section.link_address < reader_left(&section.data);
 }
 
+static bool is_in_plt(struct binary *binary, uint64_t address)
+{
+    return is_in_section(binary, address, ".plt") || is_in_section(binary, address, ".plt.sec") ||
+           is_in_section(binary, address, ".plt.got");
+}
+
 /* Stripped code still has the bounds of its functions, which keep them apart in a profile. */
 static char *stand_in_name(const struct catalog_file *file, uint64_t address)
 {
-    if (is_in_section(file->binary, address, ".plt") ||
-        is_in_section(file->binary, address, ".plt.sec") ||
-        is_in_section(file->binary, address, ".plt.got"))
-        return string_copy("[PLT]");
     return string_format("%s+0x%" PRIx64, basename(file->path),
                          unwind_function_start(file->binary, address) ?: address);
 }
@@ -125,6 +127,8 @@ static void name_native(struct resolver *resolver, struct profiler_location *loc
     location->build_id = intern(resolver, build_id ?: "");
     location->in_executable = file->is_executable;
     SCOPED_ARRAY struct source_position *positions = find_positions(resolver, file, address);
+    if (!arrlast(positions).name && is_in_plt(file->binary, address))
+        arrlast(positions).name = "[PLT]";
     location->is_named = arrlast(positions).name;
     SCOPED_MEMORY char *stand_in = location->is_named ? NULL : stand_in_name(file, address);
     arrlast(positions).name = arrlast(positions).name ?: stand_in;
@@ -155,7 +159,7 @@ static void name_location(struct resolver *resolver, struct profiler_location *l
                                     : name_table_find(&resolver->kernel, key->frame);
     location->code = key->runtime ? PROFILER_CODE_GENERATED : PROFILER_CODE_KERNEL;
     location->module = key->runtime ? GENERATED_CODE : "[kernel]";
-    location->is_named = name;
+    location->is_named = name || key->frame == STACK_FRAME_KERNEL;
     add_plain_frame(resolver, location, name ?: location->module);
 }
 

@@ -63,32 +63,34 @@ function describe(node) {
 
 const matches = (node) => pattern !== null && node !== root && pattern.test(node.name);
 
-function makeFrame(node, left, width) {
+// `left` and `width` are fractions of the graph, which is `pixels` wide.
+function makeFrame(node, left, width, pixels) {
   const frame = document.createElement("div");
   frame.node = node;
   frame.textContent = node.name;
   frame.classList.toggle("above", node.depth < focus.depth);
   frame.classList.toggle("match", matches(node));
   Object.assign(frame.style, {
-    left: `${left}px`,
-    width: `${width}px`,
+    left: `${100 * left}%`,
+    width: `${100 * width}%`,
     top: `${node.depth * ROW_HEIGHT}px`,
     background: colour(node.kind, node.name),
-    textIndent: width < 20 ? "20px" : "",
+    textIndent: width * pixels < 20 ? "20px" : "",
   });
   return frame;
 }
 
 function draw() {
   const graph = element("graph");
-  const scale = graph.clientWidth / (focus.weight || 1);
+  const pixels = graph.clientWidth;
+  const scale = 1 / (focus.weight || 1);
   const frames = document.createDocumentFragment();
   let deepest = 0;
   for (const node of nodes) {
     const start = Math.max(node.start, focus.start);
     const width = (Math.min(node.start + node.weight, focus.start + focus.weight) - start) * scale;
-    if (width < NARROWEST) continue;
-    frames.append(makeFrame(node, (start - focus.start) * scale, width));
+    if (width * pixels < NARROWEST) continue;
+    frames.append(makeFrame(node, (start - focus.start) * scale, width, pixels));
     deepest = Math.max(deepest, node.depth);
   }
   graph.replaceChildren(frames);
