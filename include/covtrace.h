@@ -6,9 +6,10 @@
  *
  * Threads. Any thread may call any function, and calls may overlap, except that open, start, stop
  * and close follow one another and nothing overlaps close. The library calls a consumer's
- * callbacks one at a time: `sample` on the profiler's thread, `cleanup` on the thread that removes
- * the consumer or stops or closes the recording, and the rest on the recorder's thread. A callback
- * may call covtrace_status and nothing else here. What it is given lasts until it returns.
+ * callbacks one at a time: `sample`, and `entry` with `stacks`, on a profiler's thread, `cleanup`
+ * on the thread that removes the consumer or stops or closes the recording, and the rest on the
+ * recorder's thread. A callback may call covtrace_status and nothing else here. What it is given
+ * lasts until it returns.
  *
  * Processes. covtrace_start forks a helper process, which holds the probes and restores the target
  * however the caller ends. The caller gets no signal handlers and no children but the command.
@@ -161,6 +162,7 @@ struct covtrace_status {
     uint64_t traps;
     uint64_t entries_skipped; /* seen, but over the limit or lost to a full buffer */
     uint64_t entry_pauses;    /* times that a function went unwatched for the rest of a second */
+    uint64_t stacks_dropped;  /* samples, and entries with `stacks`, lost to a full buffer */
     char engine[96];          /* how probes are attached and retired on this kernel */
     char span[256];           /* the name of the current one, or "" */
 };

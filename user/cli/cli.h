@@ -10,6 +10,7 @@
 /* Each returns the exit status, or -1 with `error` set. `arguments[0]` is the command's name. */
 int command_record(int count, char **arguments, struct error *error);
 int command_profile(int count, char **arguments, struct error *error);
+int command_trace(int count, char **arguments, struct error *error);
 int command_ctl(int count, char **arguments, struct error *error);
 int command_doctor(int count, char **arguments, struct error *error);
 int command_report(int count, char **arguments, struct error *error);

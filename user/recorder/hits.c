@@ -159,6 +159,7 @@ void hits_save_open_span(struct covtrace *recorder)
 static void forget_hits(struct covtrace *recorder)
 {
     consumers_deliver(recorder);
+    stacks_forget(recorder);
     array_each(watched, recorder->watched)
         array_each(target, watched->targets)
             target->collected = false;

@@ -55,6 +55,7 @@ struct covtrace {
     struct keeper_handle keeper;
     uint32_t features;
     struct ring_buffer *entries;
+    struct stacks *stacks;
     struct descriptors maps; /* by enum start_descriptor */
     pthread_t thread;
     bool started, stopped;
@@ -160,6 +161,13 @@ void consumers_tell_entry(struct covtrace *recorder, uint32_t slot,
 void consumers_tell_sample(struct covtrace *recorder, const struct covtrace_moment *moment);
 void consumers_close(struct covtrace *recorder);
 void consumers_deinit(struct covtrace *recorder);
+
+/* stacks.c: for the recorder's thread. stacks_forget needs the lock, and stacks_stop needs it free.
+ */
+int stacks_start(struct covtrace *recorder, struct error *error);
+void stacks_prepare(struct covtrace *recorder, const struct offer *offer);
+void stacks_forget(struct covtrace *recorder);
+void stacks_stop(struct covtrace *recorder);
 
 /* saving.c: all need the lock. */
 void saving_refresh(struct covtrace *recorder);

@@ -92,7 +92,9 @@ static int on_entry(void *recorder, void *record, size_t size)
         .thread = (pid_t)event->thread,
         .thread_name = event->name,
     };
-    consumers_tell_entry(recorder, event->slot, &moment);
+    /* With stacks, the profiler tells of the entry. */
+    if (!((struct covtrace *)recorder)->settings.given.stacks)
+        consumers_tell_entry(recorder, event->slot, &moment);
     return 0;
 }
 
@@ -118,6 +120,8 @@ static int on_start(struct exchange *exchange, struct error *error)
     recorder->features = exchange->request.start.features;
     describe_engine(recorder);
     recorder->maps = take(exchange->received, (struct descriptors){0});
+    if (stacks_start(recorder, error))
+        return -1;
     if (!recorder->settings.traced_functions)
         return 0;
     recorder->entries =
@@ -130,6 +134,7 @@ static int on_track_module(struct exchange *exchange, struct error *error)
     struct offer offer = {exchange->request.text, exchange->received.numbers[0],
                           exchange->received.numbers[1], exchange->request.track_module.role,
                           exchange->request.track_module.deadline};
+    stacks_prepare(exchange->recorder, &offer);
     int index = tracking_add(exchange->recorder, &offer, error);
     if (index < 0)
         return -1;
@@ -273,6 +278,7 @@ void *service_run(void *argument)
             next = clock_now() + COLLECT_INTERVAL;
         }
     }
+    stacks_stop(recorder);
     LOCK_RECORDER(recorder);
     buffer_table_deinit(&recorder->buffers);
     consumers_deliver(recorder);
