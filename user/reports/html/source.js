@@ -148,12 +148,12 @@ class FileView {
     const functions = this.file.functions;
     this.current = number;
     this.function = item ?? (number && functions.findLast(each => each.line <= number && number <= each.last_line));
+    byId("detail").replaceChildren(...this.details(this.lines.get(number), this.function));
     this.functions.reveal(Math.max(0, functions.indexOf(this.function)), 0.3);
     this.source.reveal(Math.max(0, this.numbers.indexOf(number)), 0.3);
     const misses = this.starts.not_hit;
     const place = misses.indexOf(number) + 1;
     byId("position").textContent = place ? `miss ${formatNumber(place)} of ${formatNumber(misses.length)}` : "";
-    byId("detail").replaceChildren(...this.details(this.lines.get(number), this.function));
   }
 
   details(line, item) {
@@ -163,9 +163,9 @@ class FileView {
     const reason = subject.reason ? ` because ${report.reasons[subject.reason]}` : "";
     parts.push(element("h2", "", line ? `Line ${line.line}` : item.title),
       element("p", "", element("span", `key ${subject.state}`, stateName(subject.state)), reason));
-    if (item?.stack) parts.push(element("h2", "", `First call of ${item.title}`), this.stackList(item.stack));
     const tests = report.test_sets[subject.test_set];
     if (tests) parts.push(element("h2", "", `Run by ${formatNumber(tests.length)} of ${formatNumber(report.tests.length)} tests`), this.testList(tests));
+    if (item?.stack) parts.push(element("h2", "", `First call of ${item.title}`), this.stackList(item.stack));
     return parts;
   }
 

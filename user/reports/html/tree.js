@@ -1,10 +1,11 @@
 // The overview: totals, notes, and the tree of folders, files and functions.
 
+const MOST_FILES_UNFOLDED = 500;
 const emptyTally = () => ({ hit: 0, not_hit: 0, unobserved: 0 });
 
 function folderNode(name) {
   const totals = { lines: emptyTally(), functions: emptyTally() };
-  return { kind: "folder", name, totals, children: [], folders: new Map(), open: true };
+  return { kind: "folder", name, totals, children: [], folders: new Map(), open: report.files.length <= MOST_FILES_UNFOLDED };
 }
 
 function functionNode(file, item) {
