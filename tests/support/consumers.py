@@ -44,7 +44,7 @@ def json_totals(*arguments):
 
 
 def text_totals(name, *arguments):
-    row = re.search(r"^.*\bTotal\b.*$", report("--format", name, *arguments), re.M)[0]
+    row = re.findall(r"^.*\bTotal\b.*$", report("--format", name, *arguments), re.M)[-1]
     return tuple(int(number) for pair in re.findall(r"(\d+)/(\d+)", row) for number in pair)
 
 
@@ -74,8 +74,12 @@ def sonar_totals(*arguments):
 
 def genhtml_totals(genhtml, *arguments):
     """`genhtml` is the command, as a list. No error is ignored."""
-    Path("lcov.info").write_text(report("--format", "lcov", *arguments))
-    command = [*genhtml, "--no-source", "-o", "genhtml", "lcov.info"]
+    text = report("--format", "lcov", *arguments)
+    Path("lcov.info").write_text(text)
+    command = [*genhtml, "-o", "genhtml", "lcov.info"]
+    # A name with control characters is made printable, and so names no file.
+    if re.search(r"^SF:.*\?", text, re.M):
+        command.append("--no-source")
     result = subprocess.run(command, capture_output=True, text=True, errors="replace")
     assert result.returncode == 0, result.stderr[:2000]
     pairs = re.findall(r"\((\d+) of (\d+) (?:line|function)s?\)", result.stdout)

@@ -1,0 +1,89 @@
+"""Reports on recordings of real programs."""
+
+import shutil
+import subprocess
+from pathlib import Path
+
+import pytest
+from support import debian, trixie
+from support.commands import covtrace
+from support.consumers import agreed_totals, genhtml_totals, report, report_json
+from support.made_up import source
+from support.programs import build
+
+pytestmark = pytest.mark.root
+
+PROGRAMS = {
+    "lua": lambda: [debian.lua(), "-e", "print(('x'):rep(3):upper())"],
+    "sqlite": lambda: [debian.speedtest1(), "--size", 1],
+    "gcc-O0": lambda: [build("reports/closures.cpp", "gcc -O0")],
+    "gcc-O2": lambda: [build("reports/closures.cpp", "gcc -O2")],
+    "clang-O2": lambda: [build("reports/closures.cpp", "clang -O2")],
+}
+
+
+def states(kind, *recordings):
+    return {
+        (file["name"], item["line"], item.get("name")): item["state"]
+        for file in report_json(*recordings)["files"]
+        for item in file[kind]
+    }
+
+
+@pytest.mark.parametrize("name", PROGRAMS)
+def test_both_genhtmls_and_every_format_agree(name):
+    covtrace("--", *PROGRAMS[name]())
+    totals = agreed_totals()
+    assert 0 < totals[0] < totals[1] and 0 < totals[2] < totals[3]
+    assert genhtml_totals(trixie.genhtml()) == totals
+
+
+@pytest.mark.parametrize("compiler", ["gcc", "clang"])
+def test_odd_paths_crlf_and_a_build_that_moved(compiler):
+    text = "int main(int count, char **words)\r\n{\r\n"
+    text += "if (count > 1)\r\nreturn **words;\r\nreturn 0;\r\n}\r\n"
+    source("old/a b, <c>/größe.c", "\ufeff" + text)
+    Path("old/out").mkdir()
+    subprocess.run([compiler, "-g", "../a b, <c>/größe.c"], cwd="old/out", check=True)
+    covtrace("--", "old/out/a.out")
+    shutil.rmtree("old/out")
+    shutil.move("old", "new")
+
+    (file,) = report_json("--source-root", "new")["files"]
+    assert (file["name"], file["source"]) == ("a b, <c>/größe.c", "same")
+    assert "4 MISS | return **words;\n" in report("--source-root", "new", "--format", "source")
+    totals = agreed_totals("--source-root", "new")
+    assert genhtml_totals(trixie.genhtml(), "--source-root", "new") == totals
+
+
+@pytest.mark.parametrize(
+    "options",
+    [[], ["--include", "*/lstrlib.c"], ["--function", "luaH_*"], ["--level", "function"]],
+    ids=["same", "include", "function", "level"],
+)
+def test_a_merge_never_says_not_hit_of_what_a_narrower_run_ran(options):
+    busy = [
+        debian.lua(),
+        "-e",
+        "math.randomseed(1) print(('ab'):gsub('.', '%0%0'), #{1, 2, x = 3})",
+    ]
+    covtrace("-o", "idle.db", "--", debian.lua(), "-v")
+    covtrace("-o", "narrow.db", *options, "--", *busy)
+    covtrace("merge", "-o", "merged.db", "idle.db", "narrow.db")
+    covtrace("-o", "whole.db", "--", *busy)
+    for kind in ("lines", "functions"):
+        merged, truth = states(kind, "merged.db"), states(kind, "idle.db", "whole.db")
+        assert merged.keys() == truth.keys()
+        assert "not_hit" in merged.values()
+        # Where Lua's tables collide depends on addresses, so those lines differ from run to run.
+        steady = [key for key in merged if key[0] not in ("ltable.c", "lstring.c", "lgc.c")]
+        assert all(merged[key] in (truth[key], "unobserved") for key in steady)
+        assert options or all(merged[key] == truth[key] for key in steady)
+
+
+def test_builds_of_one_source_merge_by_line():
+    covtrace("-o", "a.db", "--", build("reports/closures.cpp", "gcc -O0"), "long")
+    covtrace("-o", "b.db", "--", build("reports/closures.cpp", "clang -O2"))
+    assert covtrace("merge", "-o", "covtrace.db", "a.db", "b.db").stderr == ""
+    assert ' hit |         std::puts("never");' in report("--format", "source")
+    assert "closures.cpp: 26-27" in covtrace("diff", "a.db", "b.db").stdout
