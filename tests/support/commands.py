@@ -1,11 +1,12 @@
 """Runs covtrace, and waits for things to happen."""
 
+import os
 import subprocess
 import time
 
 from support.programs import COVTRACE
 
-TIMEOUT = 120
+TIMEOUT = float(os.environ.get("TEST_TIMEOUT", 120))
 
 
 def covtrace(*arguments, status=0, **options):

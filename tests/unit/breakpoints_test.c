@@ -1,11 +1,6 @@
 /* Writing breakpoint bytes, with a file standing in for a target's memory. */
-#include <setjmp.h>
-#include <stdarg.h>
-#include <stddef.h>
 #include <string.h>
 #include <sys/mman.h>
-
-#include <cmocka.h>
 
 #include "uprobes/keeper/text.h"
 

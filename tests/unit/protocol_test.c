@@ -1,13 +1,8 @@
 /* The buffer protocol: allocating and closing buffers, and its messages on a socket. */
 #include <errno.h>
-#include <setjmp.h>
-#include <stdarg.h>
-#include <stddef.h>
 #include <string.h>
 #include <sys/mman.h>
 #include <sys/socket.h>
-
-#include <cmocka.h>
 
 #include "base/clock.h"
 #include "base/memory.h"
