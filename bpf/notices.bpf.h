@@ -41,6 +41,7 @@ struct {
 __u32 catcher_count; /* 0 while nothing is held */
 __u32 catcher_cpus[CATCHER_LIMIT];
 __u32 blocked_catchers;
+__u32 holds_begun;
 __u32 waiting[WAITING_SIZE]; /* a spinning thread's id, at that id; the catcher clears it */
 
 static __always_inline struct hit_counters *counters(void)
@@ -127,6 +128,7 @@ static __always_inline bool hold(struct notice *notice, bool announce)
         COUNT(dropped_notices);
         return false;
     }
+    __sync_fetch_and_add(&holds_begun, 1);
     notice->held = true;
     if (announce)
         post_notice(notice);

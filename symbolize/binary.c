@@ -31,7 +31,8 @@ static int explain_foreign_file(int descriptor, const char *path, struct error *
         return fail_errno(error, "cannot read %s", path);
     if (memcmp(start, "#!", 2) == 0)
         return fail(error, ERROR_BAD_INPUT,
-                    "%s is a script: covtrace covers compiled programs, so name the one it runs",
+                    "%s is a script: covtrace covers compiled programs, so name the one it runs "
+                    "with --module",
                     path);
     if (memcmp(start, ELFMAG, SELFMAG) != 0)
         return fail(error, ERROR_BAD_INPUT, "%s is not an ELF program", path);

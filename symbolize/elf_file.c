@@ -2,11 +2,24 @@
 #include "symbolize/elf_file.h"
 
 #include <elfutils/libdwelf.h>
+#include <sys/mman.h>
 
 #include "base/memory.h"
 #include "base/text.h"
 
 #define LONGEST_BUILD_ID 64
+
+/*
+ * libelf maps the file privately, and the kernel writes the breakpoints of any tracer's file-wide
+ * uprobes into such a mapping. A shared one in its place shows the code as it is.
+ */
+static void hide_from_uprobes(Elf *elf, int descriptor)
+{
+    size_t size;
+    char *image = elf_rawfile(elf, &size);
+    if (image)
+        (void)mmap(image, size, PROT_READ, MAP_SHARED | MAP_FIXED, descriptor, 0);
+}
 
 bool elf_file_init(struct elf_file *file, int descriptor)
 {
@@ -15,6 +28,7 @@ bool elf_file_init(struct elf_file *file, int descriptor)
         return false;
     elf_version(EV_CURRENT);
     Elf *elf = elf_begin(descriptor, ELF_C_READ_MMAP, NULL);
+    hide_from_uprobes(elf, descriptor);
     const Elf64_Ehdr *header = elf64_getehdr(elf);
     if (!header || header->e_machine != EM_X86_64 || header->e_ident[EI_DATA] != ELFDATA2LSB) {
         elf_end(elf);

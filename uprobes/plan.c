@@ -224,7 +224,7 @@ static int make_plan(struct planner *planner, const struct plan_options *options
         add_functions(planner);
     }
     if (patience_is_over(&planner->patience))
-        return fail(error, ERROR_TIMED_OUT, "gave up reading %s: out of time, or interrupted",
+        return fail(error, ERROR_TIMED_OUT, "time ran out while reading %s; raise --timeout",
                     binary_options(planner->binary)->path);
     if (plan->level == LEVEL_FUNCTION)
         essentials_mark(planner->blocks, &planner->code, &plan->layout, planner->is_go);

@@ -4,6 +4,8 @@
 
 #include "uprobes/keeper/text.h"
 
+#include "tests/unit/unit.h"
+
 enum {
     SIZE = 3 * 4096,
     BIAS = 8 * 4096,

@@ -9,6 +9,8 @@
 #include "maps/buffers.h"
 #include "maps/protocol.h"
 
+#include "tests/unit/unit.h"
+
 static int create_in_memory(uint32_t page_count)
 {
     int file = memfd_create("buffer", MFD_CLOEXEC);

@@ -24,7 +24,6 @@ static bool is_of_no_interest(struct keeper *keeper, pid_t pid, uint64_t address
 static void begin_test(struct keeper *keeper, const struct catch *caught)
 {
     uint32_t slot = caught->notice.detail;
-    keeper->unwatched.tests += !caught->in_time;
     marks_end_span(keeper, BOUNDARY_TEST, slot, NULL);
     keeper->buffer.slots[slot].hit = 1;
     __sync_fetch_and_add(&keeper->buffer.counters->first_hits, 1);
@@ -33,6 +32,10 @@ static void begin_test(struct keeper *keeper, const struct catch *caught)
 /* The process may be gone, so what it missed is judged by the notice. */
 static void account_for_lateness(struct keeper *keeper, const struct notice *notice)
 {
+    if (notice->kind == NOTICE_TEST) {
+        keeper->unwatched.tests++;
+        return;
+    }
     keeper->unwatched.processes++;
     if (notice->kind != NOTICE_FORK) {
         modules_miss_inode(keeper, notice->file.inode);
@@ -46,8 +49,6 @@ static void account_for_lateness(struct keeper *keeper, const struct notice *not
 static void arm(struct keeper *keeper, const struct catch *caught)
 {
     const struct notice *notice = &caught->notice;
-    if (!caught->in_time)
-        account_for_lateness(keeper, notice);
     struct member *member = family_find(keeper, (pid_t)notice->pid);
     if (!member)
         return;
@@ -66,6 +67,8 @@ static void arm(struct keeper *keeper, const struct catch *caught)
 
 void arrival_handle(struct keeper *keeper, const struct catch *caught)
 {
+    if (!caught->in_time)
+        account_for_lateness(keeper, &caught->notice);
     if (keeper->stopping)
         return;
     family_catch_up(keeper);

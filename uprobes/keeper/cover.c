@@ -146,7 +146,7 @@ int member_cover(struct keeper *keeper, struct member *member, enum arrival arri
         *error = failure;
         status = -1;
     }
-    member->suspect = false;
+    member->suspect_since = 0;
     if (arrlenu(member->images) && arrival != ARRIVAL_FORK)
         programs_set_member(keeper, member->pid, MEMBER_AUDIT_AT_EXIT, BPF_EXIST);
     family_announce(keeper, member);
@@ -158,6 +158,7 @@ void member_audit(struct keeper *keeper, struct member *member)
 {
     if (member->pending_holds || member->starting)
         return;
+    member->hits_at_audit = keeper->buffer.counters->first_hits;
     SCOPED_DESCRIPTOR int memory = member_open_memory(member->pid);
     bool complete = member_survey(keeper, member, false);
     array_each(image, member->images) {
@@ -166,12 +167,14 @@ void member_audit(struct keeper *keeper, struct member *member)
             reconcile(keeper, memory, image, set, POINT_PROBE_LOST, false);
         complete &= set != NULL;
     }
-    /* An exec shows in the mappings a moment before its notice, so it takes two audits to tell. */
+    /* An exec shows in the mappings a moment before its notice, so it takes time to tell. */
     struct error error;
-    if (!complete && member->suspect && !keeper->stopping)
+    if (complete)
+        member->suspect_since = 0;
+    else if (!member->suspect_since)
+        member->suspect_since = clock_now();
+    else if (clock_now() - member->suspect_since > SECOND && !keeper->stopping)
         member_cover(keeper, member, ARRIVAL_LATE, &error);
-    else
-        member->suspect = !complete;
 }
 
 void member_restore(const struct member *member)

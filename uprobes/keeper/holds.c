@@ -10,7 +10,6 @@
  */
 #include <bpf/libbpf.h>
 #include <errno.h>
-#include <poll.h>
 #include <signal.h>
 #include <sys/mman.h>
 #include <sys/ptrace.h>
@@ -34,6 +33,12 @@ struct holds {
     struct ring_buffer *ring;
     struct notice next;
     cpu_set_t all_cpus;
+};
+
+/* One CPU's succession of catching threads. */
+struct catcher {
+    struct holds *holds;
+    int bell;
 };
 
 struct tracee {
@@ -85,11 +90,11 @@ static bool end_spin(struct keeper *keeper, uint32_t thread)
 
 static void *catch_threads(void *argument);
 
-static void step_down(struct holds *holds)
+static void step_down(struct catcher *catcher)
 {
-    thread_start(catch_threads, holds);
+    thread_start(catch_threads, catcher);
     thread_make_ordinary();
-    sched_setaffinity(0, sizeof(holds->all_cpus), &holds->all_cpus);
+    sched_setaffinity(0, sizeof(catcher->holds->all_cpus), &catcher->holds->all_cpus);
 }
 
 static bool lock_within(struct keeper *keeper, int64_t limit)
@@ -99,15 +104,15 @@ static bool lock_within(struct keeper *keeper, int64_t limit)
     return pthread_mutex_clocklock(&keeper->lock, CLOCK_MONOTONIC, &until) == 0;
 }
 
-static void hold(struct holds *holds, const struct notice *notice)
+static void hold(struct catcher *catcher, const struct notice *notice)
 {
-    struct keeper *keeper = holds->keeper;
+    struct keeper *keeper = catcher->holds->keeper;
     struct catch caught = {.notice = *notice};
     struct tracee tracee = {.thread = (pid_t)notice->thread};
     bool seized = ptrace(PTRACE_SEIZE, tracee.thread, NULL, PTRACE_O_TRACESYSGOOD) == 0 &&
                   ptrace(PTRACE_INTERRUPT, tracee.thread, NULL, NULL) == 0;
     bool was_spinning = end_spin(keeper, notice->thread);
-    step_down(holds);
+    step_down(catcher);
 
     if (seized && wait_for_stop(&tracee)) {
         uint64_t slack = notice->kind == NOTICE_TEST ? LONGEST_INSTRUCTION : 0;
@@ -131,10 +136,10 @@ static void hold(struct holds *holds, const struct notice *notice)
 }
 
 /* An exiting thread cannot be stopped, so it spins through the audit, or goes without one. */
-static void audit_exit(struct holds *holds, const struct notice *notice)
+static void audit_exit(struct catcher *catcher, const struct notice *notice)
 {
-    struct keeper *keeper = holds->keeper;
-    thread_start(catch_threads, holds);
+    struct keeper *keeper = catcher->holds->keeper;
+    thread_start(catch_threads, catcher);
     if (lock_within(keeper, 5 * MILLISECOND)) {
         arrival_handle(keeper, &(struct catch){.notice = *notice, .in_time = true});
         pthread_mutex_unlock(&keeper->lock);
@@ -150,22 +155,50 @@ static int take_one(void *context, void *record, size_t size)
     return -EAGAIN;
 }
 
+static bool take_notice(struct holds *holds, struct notice *notice)
+{
+    pthread_mutex_lock(&holds->lock);
+    bool found = ring_buffer__consume(holds->ring) == -EAGAIN;
+    *notice = holds->next;
+    pthread_mutex_unlock(&holds->lock);
+    return found;
+}
+
 static void *catch_threads(void *argument)
 {
-    struct holds *holds = argument;
+    struct catcher *catcher = argument;
     struct notice notice;
-    for (bool found = false; !found;) {
-        descriptor_wait(bpf_map__fd(holds->keeper->bpf->maps.holds), POLLIN, NEVER);
-        pthread_mutex_lock(&holds->lock);
-        found = ring_buffer__consume(holds->ring) == -EAGAIN;
-        notice = holds->next;
-        pthread_mutex_unlock(&holds->lock);
-    }
+    while (!take_notice(catcher->holds, &notice))
+        bell_wait(catcher->bell);
     if (notice.kind == NOTICE_EXIT)
-        audit_exit(holds, &notice);
+        audit_exit(catcher, &notice);
     else
-        hold(holds, &notice);
+        hold(catcher, &notice);
+    catcher->holds->keeper->holds_done++;
     return NULL;
+}
+
+/* The thread inherits its CPU and its priority, and so has them before the first hold. */
+static bool start_catcher(struct holds *holds, int cpu)
+{
+    cpu_set_t one;
+    CPU_ZERO(&one);
+    CPU_SET(cpu, &one);
+    struct catcher *catcher = memory_allocate(1, sizeof(*catcher));
+    *catcher = (struct catcher){holds, bell_open(bpf_map__fd(holds->keeper->bpf->maps.holds))};
+    return catcher->bell >= 0 && !sched_setaffinity(0, sizeof(one), &one) &&
+           !thread_start(catch_threads, catcher);
+}
+
+/* Each hold says whether it came in time, and the recording is not over until it has. */
+void holds_finish(struct keeper *keeper)
+{
+    int64_t deadline = clock_now() + SECOND;
+    const volatile uint32_t *begun = &keeper->bpf->bss->holds_begun;
+    pthread_mutex_unlock(&keeper->lock);
+    while (keeper->holds_done != *begun && clock_now() < deadline)
+        usleep(100);
+    pthread_mutex_lock(&keeper->lock);
 }
 
 int holds_start(struct keeper *keeper, struct error *error)
@@ -177,17 +210,11 @@ int holds_start(struct keeper *keeper, struct error *error)
     if (!holds->ring || sched_getaffinity(0, sizeof(holds->all_cpus), &holds->all_cpus))
         return fail_errno(error, "cannot prepare to follow children");
 
-    /* Each catcher inherits its CPU and its priority, and so has them before the first hold. */
     uint32_t count = 0;
     thread_make_urgent();
-    for (int cpu = 0; cpu < CPU_SETSIZE && count < CATCHER_LIMIT; cpu++) {
-        cpu_set_t one;
-        CPU_ZERO(&one);
-        CPU_SET(cpu, &one);
-        if (CPU_ISSET(cpu, &holds->all_cpus) && !sched_setaffinity(0, sizeof(one), &one) &&
-            !thread_start(catch_threads, holds))
+    for (int cpu = 0; cpu < CPU_SETSIZE && count < CATCHER_LIMIT; cpu++)
+        if (CPU_ISSET(cpu, &holds->all_cpus) && start_catcher(holds, cpu))
             keeper->bpf->bss->catcher_cpus[count++] = cpu;
-    }
     sched_setaffinity(0, sizeof(holds->all_cpus), &holds->all_cpus);
     thread_make_ordinary();
     keeper->bpf->bss->catcher_count = count;

@@ -99,6 +99,8 @@ static struct module *adopt(struct keeper *keeper, const struct mapping *mapping
 
     /* The lease makes a writer wait until the links are gone: see scopes_honour_writers(). */
     module->leased = fcntl(file, F_SETLEASE, F_RDLCK) == 0;
+    /* Its signal would go to the thread that took it, which is soon gone. */
+    fcntl(file, F_SETOWN, getpid());
     lock_try(keeper->locks, LOCK_INTEREST, module->inode);
     pthread_mutex_lock(&keeper->text_lock);
     arrput(keeper->modules, module);

@@ -5,7 +5,6 @@
 #include <bpf/libbpf.h>
 #include <errno.h>
 #include <fcntl.h>
-#include <poll.h>
 #include <sys/eventfd.h>
 
 #include "hits.skel.h"
@@ -15,6 +14,7 @@
 struct retirer {
     struct keeper *keeper;
     struct ring_buffer *ring;
+    int bell;
     pid_t thread; /* whose memory is open */
     int memory;
 };
@@ -83,7 +83,7 @@ static void *run(void *argument)
     struct retirer *retirer = argument;
     thread_make_urgent();
     for (;;) {
-        descriptor_wait(bpf_map__fd(retirer->keeper->bpf->maps.retires), POLLIN, NEVER);
+        bell_wait(retirer->bell);
         ring_buffer__consume(retirer->ring);
     }
     return NULL;
@@ -92,10 +92,10 @@ static void *run(void *argument)
 int retire_start(struct keeper *keeper, struct error *error)
 {
     struct retirer *retirer = memory_allocate(1, sizeof(*retirer));
-    *retirer = (struct retirer){.keeper = keeper, .memory = -1};
-    retirer->ring =
-        ring_buffer__new(bpf_map__fd(keeper->bpf->maps.retires), on_request, retirer, NULL);
-    if (!retirer->ring || thread_start(run, retirer))
+    int ring = bpf_map__fd(keeper->bpf->maps.retires);
+    *retirer = (struct retirer){keeper, ring_buffer__new(ring, on_request, retirer, NULL),
+                                bell_open(ring), .memory = -1};
+    if (!retirer->ring || retirer->bell < 0 || thread_start(run, retirer))
         return fail_errno(error, "cannot start the thread that retires probes");
     return 0;
 }

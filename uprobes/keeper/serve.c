@@ -171,6 +171,7 @@ static void stop(struct keeper *keeper)
             close_links(keeper);
             closer_wait(keeper->closer);
         }
+        holds_finish(keeper);
         account_for_losses(keeper);
     }
     array_each(module, keeper->modules)
@@ -179,8 +180,6 @@ static void stop(struct keeper *keeper)
     keeper_tell(keeper, &(struct request){.verb = VERB_CLOSE, .close = {keeper->buffer_id}}, NULL);
 
     close_links(keeper);
-    /* Threads that are still held are let go. */
-    pthread_mutex_unlock(&keeper->lock);
     programs_detach(keeper);
     closer_wait(keeper->closer);
 }

@@ -72,7 +72,8 @@ struct member {
     bool from_start;
     bool starting; /* a launched command before its exec */
     bool restored;
-    bool suspect;      /* the last audit found code that no hold had announced */
+    int64_t suspect_since; /* when an audit found code that no hold had announced, or 0 */
+    uint64_t hits_at_audit;
     int pending_holds; /* announced, and not yet dealt with */
     uint32_t record;   /* the recorder's id for it, or NO_RECORD */
     struct image *images;
@@ -102,6 +103,7 @@ struct keeper {
     int tracefs;
     uint32_t link_count;
     struct closer *closer;
+    atomic_uint holds_done;
     int wake; /* an eventfd for the main thread */
 
     pthread_mutex_t lock;
@@ -208,6 +210,7 @@ struct catch
     uint64_t mapped; /* NOTICE_LOAD: the address that the mmap returned */
 };
 int holds_start(struct keeper *keeper, struct error *error);
+void holds_finish(struct keeper *keeper);
 void arrival_handle(struct keeper *keeper, const struct catch *caught);
 
 /* retire.c */

@@ -3,7 +3,10 @@
 
 #include <errno.h>
 #include <pthread.h>
+#include <sys/epoll.h>
 #include <sys/resource.h>
+
+#include "base/memory.h"
 
 enum {
     STACK_SIZE = 256 << 10,
@@ -33,4 +36,16 @@ void thread_make_ordinary(void)
 {
     sched_setscheduler(0, SCHED_OTHER, &(struct sched_param){0});
     setpriority(PRIO_PROCESS, 0, 0);
+}
+
+int bell_open(int ring)
+{
+    SCOPED_DESCRIPTOR int bell = epoll_create1(EPOLL_CLOEXEC);
+    struct epoll_event event = {.events = EPOLLIN | EPOLLET};
+    return epoll_ctl(bell, EPOLL_CTL_ADD, ring, &event) ? -1 : take(bell, -1);
+}
+
+void bell_wait(int bell)
+{
+    epoll_wait(bell, &(struct epoll_event){0}, 1, -1);
 }

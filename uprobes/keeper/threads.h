@@ -9,3 +9,10 @@ int thread_start(void *(*run)(void *), void *argument);
 /* For a thread that a target waits for, and that runs for microseconds at a time. */
 void thread_make_urgent(void);
 void thread_make_ordinary(void);
+
+/*
+ * A bell rings each time that a BPF ring gets a record. poll() will not do for an urgent thread: it
+ * also reports a record that is half written, and the thread would spin over the preempted writer.
+ */
+int bell_open(int ring);
+void bell_wait(int bell);

@@ -15,7 +15,8 @@ struct store_writer {
     char *path;
     char *partial_path; /* NULL when `path` is a device or a pipe, which takes no checkpoints */
     sqlite3 *database;
-    int status; /* the first failure of SQLite, after which nothing is saved */
+    int status;       /* the first failure of SQLite, after which nothing is saved */
+    bool keeps_older; /* an older recording has the name, so checkpoints go to `partial_path` */
     bool hashes_sources;
     size_t saved_modules;
     size_t saved_names;
@@ -176,6 +177,7 @@ int store_writer_open(struct store_writer **writer, const char *path, struct err
     *writer = create();
     (*writer)->path = string_copy(path);
     (*writer)->partial_path = trial.temporary ? string_format("%s.partial", path) : NULL;
+    (*writer)->keeps_older = access(path, F_OK) == 0;
     (*writer)->hashes_sources = true;
     return 0;
 }
@@ -186,6 +188,8 @@ int store_writer_checkpoint(struct store_writer *writer, const struct recording 
     put_recording(writer, recording, false);
     if (!writer->partial_path)
         return 0;
+    if (!writer->keeps_older)
+        return save(writer, writer->path, error);
     /* Nobody chose this name, so a link to a device there is removed, not written through. */
     struct stat status;
     if (lstat(writer->partial_path, &status) == 0 && !S_ISREG(status.st_mode))
