@@ -8,17 +8,13 @@
 
 #define DEPTH_LIMIT 1024
 
-struct claimed_slot {
-    uint32_t key;
-};
-
 struct walk {
     struct line_tables *tables;
     struct source_map *map;
     const struct patience *patience;
     struct copy_range **ranges;
     struct dwarf_names *names;
-    struct claimed_slot *claimed; /* where the functions seen so far start */
+
     struct dwarf_range *scratch;
     const struct dwarf_unit *unit;
     bool nests_functions; /* the language defines functions inside types and namespaces */
@@ -47,21 +43,24 @@ static bool is_code(const struct dwarf_range *range)
 
 /*
  * Linkers leave the entries of functions that they dropped pointing at 0, and those of duplicates
- * pointing at the copy that they kept, which comes first.
+ * pointing at the copy that they kept. The first entry for an address has it.
  */
-static bool claim(struct walk *walk, const struct dwarf_range *range)
+static bool is_unclaimed(struct walk *walk, const struct dwarf_range *range)
 {
     const struct extents *extents = walk->tables->extents;
     const struct extent *region = extent_find(extents->regions, range->start);
     const struct extent *known = extent_find(extents->all, range->start);
-    struct claimed_slot slot = {range->start};
-    if (!is_code(range) || !region || range->end > region->end ||
-        (known && known->start != range->start) || hmgeti(walk->claimed, slot.key) >= 0)
-        return false;
-    hmputs(walk->claimed, slot);
-    if (!known)
-        arrput(walk->map->new_extents, ((struct extent){.start = range->start, .end = range->end}));
-    return true;
+    uint32_t start = range->start;
+    return is_code(range) && region && range->end <= region->end &&
+           (!known || known->start == range->start) && hmgeti(walk->tables->openings, start) < 0;
+}
+
+static void claim(struct walk *walk, struct copy_range range, uint32_t function)
+{
+    hmput(walk->tables->openings, range.start, walk->map->functions[function].definition);
+    arrput(*walk->ranges, range);
+    if (!extent_find(walk->tables->extents->all, range.start))
+        arrput(walk->map->new_extents, ((struct extent){.start = range.start, .end = range.end}));
 }
 
 static uint32_t add_subprogram(struct walk *walk, Dwarf_Die *die)
@@ -69,14 +68,17 @@ static uint32_t add_subprogram(struct walk *walk, Dwarf_Die *die)
     read_ranges(walk, die);
     uint32_t index = arrlenu(walk->map->copies);
     struct source_copy copy = {.parent = LAYOUT_NONE, .call.file = LAYOUT_NONE};
-    array_each(range, walk->scratch)
-        if (claim(walk, range)) {
-            arrput(*walk->ranges, ((struct copy_range){range->start, range->end, index}));
-            copy.entry = copy.entry ?: range->start;
+    array_each(range, walk->scratch) {
+        if (!is_unclaimed(walk, range))
+            continue;
+        if (!copy.entry) {
+            copy.entry = range->start;
+            copy.function = dwarf_names_function(walk->names, die);
         }
+        claim(walk, (struct copy_range){range->start, range->end, index}, copy.function);
+    }
     if (!copy.entry)
         return LAYOUT_NONE;
-    copy.function = dwarf_names_function(walk->names, die);
     arrput(walk->map->copies, copy);
     return index;
 }
@@ -225,7 +227,6 @@ bool dwarf_copies_read(struct line_tables *tables, const struct binary *binary,
             walk_unit(&walk, &unit);
     }
     dwarf_names_finish(&names);
-    hmfree(walk.claimed);
     arrfree(walk.scratch);
     return !walk.is_corrupt;
 }

@@ -89,7 +89,8 @@ uint32_t dwarf_names_function(struct dwarf_names *names, Dwarf_Die *die)
         name = inherited_string(origin, DW_AT_name) ?: "";
         arrput(names->plain_names, ((struct plain_name){index, origin}));
     }
-    struct source_function function = {string_copy(name), read_definition(names, origin)};
+    struct source_function function = {string_copy(name),
+                                       .definition = read_definition(names, origin)};
     arrput(map->functions, function);
     hmput(names->origins, key, index);
     return index;

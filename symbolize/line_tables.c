@@ -30,6 +30,7 @@ struct line_path_slot {
 struct line_sequence {
     uint32_t start, end;
     size_t first_row, row_count;
+    uint32_t misfit; /* lines from the definition of the function at its start */
 };
 
 struct header {
@@ -249,10 +250,11 @@ static void end_sequence(struct line_tables *tables, const struct machine *machi
     while (after > machine->first_row && tables->rows[after - 1].address >= end)
         after--;
     array_truncate(tables->rows, after);
-    if (after > machine->first_row)
-        arrput(tables->sequences,
-               ((struct line_sequence){tables->rows[machine->first_row].address, end,
-                                       machine->first_row, after - machine->first_row}));
+    if (after == machine->first_row)
+        return;
+    struct line_sequence sequence = {tables->rows[machine->first_row].address, end,
+                                     machine->first_row, .row_count = after - machine->first_row};
+    arrput(tables->sequences, sequence);
 }
 
 static struct machine start_sequence(const struct line_tables *tables,
@@ -335,13 +337,23 @@ bool line_tables_read(struct line_tables *tables, Dwarf_Die *unit)
 static int compare_sequences(const void *first, const void *second)
 {
     const struct line_sequence *left = first, *right = second;
-    return ORDER(left->start, right->start) ?: ORDER(left->first_row, right->first_row);
+    return ORDER(left->start, right->start) ?: ORDER(left->misfit, right->misfit) ?: ORDER(left->first_row, right->first_row);
+}
+
+static void measure_misfits(struct line_tables *tables)
+{
+    array_each(sequence, tables->sequences) {
+        struct source_place definition = hmget(tables->openings, sequence->start);
+        const struct source_row *row = &tables->rows[sequence->first_row];
+        sequence->misfit = row->file == definition.file ? row->line - definition.line : UINT32_MAX;
+    }
 }
 
 void line_tables_finish(struct line_tables *tables)
 {
     struct source_row **rows = &tables->map->rows;
     arrsetcap(*rows, arrlenu(tables->rows) + arrlenu(tables->sequences) + 1);
+    measure_misfits(tables);
     array_sort(tables->sequences, compare_sequences);
     uint32_t end = 0;
     array_each(sequence, tables->sequences) {
@@ -374,6 +386,7 @@ void line_tables_deinit(struct line_tables *tables)
     for (size_t i = 0; i < hmlenu(tables->tables); i++)
         arrfree(tables->tables[i].value.files);
     hmfree(tables->tables);
+    hmfree(tables->openings);
     shfree(tables->paths);
     arrfree(tables->sequences);
     arrfree(tables->rows);

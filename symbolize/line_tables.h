@@ -7,12 +7,18 @@
 #include "symbolize/dwarf_unit.h"
 #include "symbolize/source_map.h"
 
+struct line_opening {
+    uint32_t key;              /* where a function, or a part of one, starts */
+    struct source_place value; /* where that function is defined */
+};
+
 struct line_tables {
     struct source_map *map; /* receives the files and the rows */
     const struct extents *extents;
     uint64_t link_base;
     Dwarf *dwarf;
     struct dwarf_sections own, shared; /* the latter are those of dwz's file */
+    struct line_opening *openings;     /* stb_ds map, which the walk of the entries fills */
     struct line_table_slot *tables;
     struct line_path_slot *paths;
     struct line_sequence *sequences;
@@ -32,5 +38,8 @@ uint32_t line_tables_file(struct line_tables *tables, Dwarf_Die *unit, uint64_t 
 /* The map's index of a path, which is added if it is new. */
 uint32_t line_tables_add_path(struct line_tables *tables, const char *path);
 
-/* Gives the map its rows. Of sequences that claim the same code, the first one read is kept. */
+/*
+ * Gives the map its rows. Of several sequences for the same code, as when the linker has folded
+ * functions, the one that best fits the opening there is kept.
+ */
 void line_tables_finish(struct line_tables *tables);

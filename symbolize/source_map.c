@@ -5,7 +5,7 @@
 #include "symbolize/demangle.h"
 #include "symbolize/dwarf_copies.h"
 #include "symbolize/go_table.h"
-#include "symbolize/toolchains.h"
+#include "symbolize/paths.h"
 
 /* Ranges that hold one address: as deep as inlining can be read. */
 #define OPEN_RANGE_LIMIT 1024
@@ -27,19 +27,27 @@ static int compare_spans(const void *first, const void *second)
     return ORDER(left->address, right->address) ?: ORDER(left->copy, right->copy);
 }
 
-static uint32_t function_of_symbol(struct source_map *map, struct name_slot **by_name,
-                                   const struct extent *extent)
+/* A clone is one more copy of its function, and a fragment is more of the same copy. */
+static uint32_t copy_of_symbol(struct source_map *map, struct name_slot **copies_by_name,
+                               const struct extent *extent)
 {
-    char *name = extent->name ? demangle_strip_clone(extent->name)
-                              : string_format(TOOLCHAINS_UNNAMED "%x", extent->start);
-    ptrdiff_t slot = shgeti(*by_name, name);
-    if (slot >= 0 && extent->name && strcmp(name, extent->name) != 0) {
-        free(name);
-        return (*by_name)[slot].value;
+    SCOPED_MEMORY char *name = extent->name ? demangle_strip_clone(extent->name)
+                                            : string_format(SOURCE_UNNAMED "%x", extent->start);
+    ptrdiff_t slot =
+        extent->name && strcmp(name, extent->name) != 0 ? shgeti(*copies_by_name, name) : -1;
+    if (slot >= 0 && extent->is_fragment)
+        return (*copies_by_name)[slot].value;
+    uint32_t index = arrlenu(map->copies);
+    struct source_copy copy = {
+        arrlenu(map->functions), LAYOUT_NONE, {LAYOUT_NONE, 0}, extent->start};
+    if (slot >= 0) {
+        copy.function = map->copies[(*copies_by_name)[slot].value].function;
+    } else {
+        shput(*copies_by_name, name, index);
+        arrput(map->functions,
+               ((struct source_function){take(name, NULL), .definition.file = LAYOUT_NONE}));
     }
-    uint32_t index = arrlenu(map->functions);
-    arrput(map->functions, ((struct source_function){name, {LAYOUT_NONE, 0}}));
-    shput(*by_name, name, index);
+    arrput(map->copies, copy);
     return index;
 }
 
@@ -58,13 +66,8 @@ static void add_symbols(struct source_map *map, const struct extents *extents,
         array_each(extent, extents->all) {
             if (is_described[extent - extents->all] || extent->is_fragment != fragments)
                 continue;
-            struct source_copy copy = {function_of_symbol(map, &by_name, extent),
-                                       LAYOUT_NONE,
-                                       {LAYOUT_NONE, 0},
-                                       extent->start};
-            arrput(*ranges,
-                   ((struct copy_range){extent->start, extent->end, arrlenu(map->copies)}));
-            arrput(map->copies, copy);
+            uint32_t copy = copy_of_symbol(map, &by_name, extent);
+            arrput(*ranges, ((struct copy_range){extent->start, extent->end, copy}));
         }
     shfree(by_name);
 }
@@ -112,13 +115,18 @@ static void flatten(struct source_map *map, struct copy_range *ranges)
 static void define_by_entries(struct source_map *map)
 {
     array_each(copy, map->copies) {
-        struct source_place *definition = &map->functions[copy->function].definition;
+        struct source_function *function = &map->functions[copy->function];
         const struct source_row *row =
             &map->rows[array_lower_bound(map->rows, address, copy->entry)];
-        if (definition->file == LAYOUT_NONE)
-            definition->line = 0;
-        if (copy->entry && !definition->line && row->address == copy->entry && row->line)
-            *definition = source_row_place(row);
+        if (function->definition.file == LAYOUT_NONE)
+            function->definition.line = 0;
+        if (!copy->entry || row->address != copy->entry || !row->line)
+            continue;
+        if (!function->definition.line)
+            function->definition = source_row_place(row);
+        /* With no prologue, the first row may be a statement's, which not every copy need run. */
+        if (row->file == function->definition.file && row->line - function->definition.line <= 1)
+            function->opening = source_row_place(row);
     }
 }
 
@@ -149,10 +157,12 @@ static void define_by_go_table(struct source_map *map, struct line_tables *table
     array_each(copy, map->copies) {
         struct source_place *definition = &map->functions[copy->function].definition;
         size_t index = array_lower_bound(functions, address, copy->entry);
-        if (definition->file == LAYOUT_NONE && index < arrlenu(functions) &&
-            functions[index].address == copy->entry)
-            *definition = (struct source_place){line_tables_add_path(tables, functions[index].file),
-                                                functions[index].line};
+        if (definition->file != LAYOUT_NONE || index == arrlenu(functions) ||
+            functions[index].address != copy->entry)
+            continue;
+        SCOPED_MEMORY char *path = path_join("", functions[index].file);
+        *definition =
+            (struct source_place){line_tables_add_path(tables, path), functions[index].line};
     }
 }
 

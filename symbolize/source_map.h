@@ -5,6 +5,9 @@
 #include "symbolize/layout.h"
 #include "symbolize/patience.h"
 
+/* What the name of a function that has none starts with; its address in hex follows. */
+#define SOURCE_UNNAMED "sub_"
+
 /* A line of a file; `file` is LAYOUT_NONE, or `line` is 0, when it is unknown. */
 struct source_place {
     uint32_t file, line;
@@ -25,6 +28,7 @@ struct source_row {
 struct source_function {
     char *name;
     struct source_place definition;
+    struct source_place opening; /* the first line of a copy that is not inlined; else line 0 */
 };
 
 /* One compiled copy of a function: on its own, or inlined. */

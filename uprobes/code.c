@@ -76,10 +76,19 @@ static void decode_extent(struct code *code, const struct decoder *decoder,
     struct reader bytes = binary_bytes_at(code->binary, extent->start);
     bytes = reader_slice(&bytes, extent->end - extent->start);
     size_t first_reference = arrlenu(code->references);
+    bool follows_prefix = false;
     for (uint32_t address = extent->start; address < extent->end;) {
         struct instruction instruction = decoder_decode(decoder, bytes, address + link_base);
-        if (straddles_target(code, address, instruction.length))
-            instruction = (struct instruction){.length = 1, .flow = FLOW_INVALID};
+        if (take(follows_prefix, false))
+            instruction.site = SITE_UNSAFE;
+        if (straddles_target(code, address, instruction.length)) {
+            /* glibc jumps over a lock prefix while it has one thread. Neither half may be probed.
+             */
+            follows_prefix =
+                instruction.has_optional_prefix && code_mark(code, address + 1)->is_target;
+            instruction =
+                (struct instruction){.length = 1, .flow = follows_prefix ? FLOW_NOP : FLOW_INVALID};
+        }
         note_instruction(code, extent, address, &instruction, link_base);
         reader_bytes(&bytes, instruction.length);
         address += instruction.length;

@@ -49,7 +49,11 @@ uint32_t entry_site(const struct code *code, const struct extent *extent, bool i
     struct block block = block_at(code, extent, extent->start);
     while (is_go && is_stack_check(code, extent, &block))
         block = block_at(code, extent, block.end);
-    if (!block.is_code || is_loop_head(code, extent, block.start))
-        return 0;
-    return block_early_site(code, &block);
+    while (block.is_code && !is_loop_head(code, extent, block.start)) {
+        uint32_t site = block_early_site(code, &block);
+        if (site || block.end == extent->end || flow_ends_block(exit_of(code, &block)))
+            return site;
+        block = block_at(code, extent, block.end);
+    }
+    return 0;
 }

@@ -10,7 +10,7 @@
 enum flow {
     FLOW_NONE, /* no instruction starts here */
     FLOW_NEXT,
-    FLOW_NOP,    /* as FLOW_NEXT, but it may be mere alignment */
+    FLOW_NOP,    /* as FLOW_NEXT, but it does nothing, and may be mere alignment */
     FLOW_CALL,   /* a call or a system call: to the next one, if it returns */
     FLOW_BRANCH, /* to the target or to the next one; the last that can reach the next */
     FLOW_JUMP,
@@ -32,9 +32,10 @@ struct instruction {
     uint8_t length;
     enum flow flow;
     enum site site;
-    bool may_switch;    /* an indirect jump of a form that a jump table uses */
-    uint64_t target;    /* of a direct call, branch or jump; else 0 */
-    uint64_t reference; /* an operand that may be an address; else 0 */
+    bool has_optional_prefix; /* code may jump over its first byte, to run it without that */
+    bool may_switch;          /* an indirect jump of a form that a jump table uses */
+    uint64_t target;          /* of a direct call, branch or jump; else 0 */
+    uint64_t reference;       /* an operand that may be an address; else 0 */
 };
 
 struct decoder;

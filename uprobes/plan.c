@@ -4,7 +4,6 @@
 #include <pthread.h>
 
 #include "base/search.h"
-#include "symbolize/toolchains.h"
 #include "uprobes/entries.h"
 #include "uprobes/essentials.h"
 #include "uprobes/points.h"
@@ -219,8 +218,7 @@ static int make_plan(struct planner *planner, const struct plan_options *options
         reach_complete(&planner->code, &planner->map);
         selection_init(&planner->selection, &planner->map, options->filter, &plan->layout);
         plan->level = planner->selection.has_lines ? options->level : LEVEL_FUNCTION;
-        SCOPED_MEMORY char *go_root = toolchains_go_root(&planner->map);
-        planner->is_go = go_root;
+        planner->is_go = planner->selection.toolchain.go_root;
         add_functions(planner);
     }
     if (patience_is_over(&planner->patience))

@@ -31,30 +31,39 @@ static void add_point(struct point_maker *maker, uint32_t address, uint32_t size
         arrput(*points, ((struct layout_point){address, size, scope, place.file, place.line}));
 }
 
+static bool has_recent_point(const struct point_maker *maker, size_t first,
+                             struct source_place place)
+{
+    const struct layout_point *points = maker->selection->layout->points;
+    size_t count = arrlenu(points);
+    for (size_t i = count; i > first && count - i < LOOK_BACK; i--)
+        if (same_place(&points[i - 1], place))
+            return true;
+    return false;
+}
+
 /* Says that a line ran, unless an earlier point of the block says so already. */
 static void add_statement(struct point_maker *maker, uint32_t address, uint32_t copy,
                           struct source_place place)
 {
-    if (!place.line)
-        return;
-    const struct layout_point *points = maker->selection->layout->points;
-    size_t count = arrlenu(points);
-    for (size_t i = count; i > maker->first_point && count - i < LOOK_BACK; i--)
-        if (same_place(&points[i - 1], place))
-            return;
-    add_point(maker, address, 0, copy, place);
+    if (place.line && !has_recent_point(maker, maker->first_point, place))
+        add_point(maker, address, 0, copy, place);
 }
 
-/* Code that was inlined ran on behalf of the line that called it, at each level. */
+/* Inlined code stands for the line that calls it and the line that opens it, at each level. */
 static void add_call_lines(struct point_maker *maker, uint32_t address, uint32_t copy)
 {
-    const struct source_copy *inlined = &maker->selection->map->copies[copy];
+    struct selection *selection = maker->selection;
+    const struct source_copy *inlined = &selection->map->copies[copy];
     if (inlined->parent == LAYOUT_NONE)
         return;
     add_call_lines(maker, address, inlined->parent);
     if (nearest_kept(maker, inlined->parent) == inlined->parent)
-        add_statement(maker, address, inlined->parent,
-                      selection_place(maker->selection, inlined->call));
+        add_statement(maker, address, inlined->parent, selection_place(selection, inlined->call));
+    if (nearest_kept(maker, copy) == copy)
+        add_statement(
+            maker, address, copy,
+            selection_place(selection, selection->map->functions[inlined->function].opening));
 }
 
 /* A statement next to inlined code belongs to the copy whose definition most nearly precedes it. */
@@ -74,17 +83,33 @@ static uint32_t owner_of(const struct point_maker *maker, uint32_t kept, struct 
     return owner;
 }
 
-/* The rows that were passed on the way to an instruction, but for the last, have none. */
-static void add_passed_rows(struct point_maker *maker, uint32_t address, uint32_t kept,
-                            size_t first)
+/*
+ * The rows at an instruction, but for the last, are statements that have none of their own. Where
+ * paths join, nothing says whether one stands before the label or after. It is taken to stand
+ * after, which errs towards "hit", unless its line is that of the code before.
+ */
+static void add_empty_statements(struct point_maker *maker, const struct block *block,
+                                 uint32_t address, uint32_t kept, size_t first_row)
 {
     const struct source_row *rows = maker->selection->map->rows;
-    for (size_t i = first; i + 1 < maker->cursor.row; i++) {
-        struct source_place place = source_row_place(&rows[i]);
-        if (rows[i].address == address && rows[i].is_statement)
-            add_statement(maker, address, owner_of(maker, kept, place),
-                          selection_row(maker->selection, place));
+    bool is_at_join = block->is_joined && address == block->start;
+    for (size_t i = first_row; i + 1 < maker->cursor.row; i++) {
+        if (rows[i].address != address || !rows[i].is_statement)
+            continue;
+        struct source_place source = source_row_place(&rows[i]);
+        struct source_place place = selection_row(maker->selection, source);
+        if (!is_at_join || !has_recent_point(maker, maker->previous_first_point, place))
+            add_statement(maker, address, owner_of(maker, kept, source), place);
     }
+}
+
+/* An instruction that the compiler has moved out of its statement starts none. */
+static bool starts_statement(const struct point_maker *maker, size_t first_row)
+{
+    for (size_t i = first_row; i < maker->cursor.row; i++)
+        if (maker->selection->map->rows[i].is_statement)
+            return true;
+    return false;
 }
 
 static void add_vanished_copies(struct point_maker *maker, uint32_t address)
@@ -109,7 +134,8 @@ static struct source_place place_of(struct point_maker *maker, uint32_t copy, ui
         return place;
     while (map->copies[copy].parent != kept)
         copy = map->copies[copy].parent;
-    return selection_place(maker->selection, map->copies[copy].call);
+    place = selection_place(maker->selection, map->copies[copy].call);
+    return has_recent_point(maker, maker->first_point, place) ? place : nowhere;
 }
 
 /* The instructions from `address` that share its row and its copy end here. */
@@ -125,23 +151,26 @@ static uint32_t end_of_run(const struct point_maker *maker, const struct block *
     return end >= block->end ? block->end : code_next(maker->code, maker->extent, end - 1);
 }
 
-/* Alignment is no line's code, but a compiler gives "break" or "}" a nop and a row of its own. */
-static bool is_mere_filler(const struct point_maker *maker, const struct block *block,
-                           uint32_t address, uint32_t end)
+/* A nop is a line's code if the compiler gave it a row, as gcc does for "break" or "}". */
+static bool is_deliberate_nop(const struct point_maker *maker, const struct block *block,
+                              uint32_t address)
 {
-    const struct source_row *row =
-        maker->cursor.row ? &maker->selection->map->rows[maker->cursor.row - 1] : NULL;
-    struct mark first = *code_mark(maker->code, address);
-    if (first.flow != FLOW_NOP && !block->is_filler)
+    struct mark mark = *code_mark(maker->code, address);
+    if (!block->is_code || mark.flow != FLOW_NOP || !maker->cursor.row)
         return false;
-    if (block->is_code && first.flow == FLOW_NOP && row && row->address == address &&
-        (first.site != SITE_UNSAFE || (row->is_statement && !block->is_filler)))
+    const struct source_row *row = &maker->selection->map->rows[maker->cursor.row - 1];
+    return row->address == address &&
+           (mark.site != SITE_UNSAFE || (row->is_statement && !block->is_filler));
+}
+
+static bool is_padding(const struct point_maker *maker, const struct block *block, uint32_t address,
+                       uint32_t end)
+{
+    if (is_deliberate_nop(maker, block, address))
         return false;
-    while (address < end && flow_is_filler(code_mark(maker->code, address)->flow))
+    while (address < end && code_mark(maker->code, address)->flow == FLOW_NOP)
         address = code_next(maker->code, maker->extent, address);
-    return address == end &&
-           (block->is_filler ||
-            code_mark(maker->code, code_previous(maker->code, end))->flow == FLOW_NOP);
+    return address == end || block->is_filler;
 }
 
 void points_enter(struct point_maker *maker, const struct extent *extent)
@@ -153,6 +182,7 @@ void points_enter(struct point_maker *maker, const struct extent *extent)
 
 uint32_t points_add(struct point_maker *maker, struct block *block)
 {
+    maker->previous_first_point = maker->first_point;
     maker->first_point = block->first_point = arrlenu(maker->selection->layout->points);
     uint32_t last_line_start = block->start, previous_copy = LAYOUT_NONE;
     for (uint32_t address = block->start, end; address < block->end; address = end) {
@@ -161,7 +191,7 @@ uint32_t points_add(struct point_maker *maker, struct block *block)
         add_vanished_copies(maker, address);
         end = end_of_run(maker, block);
         uint32_t copy = source_cursor_copy(&maker->cursor), kept = nearest_kept(maker, copy);
-        if (is_mere_filler(maker, block, address, end))
+        if (is_padding(maker, block, address, end))
             continue;
         last_line_start = address;
         if (kept == LAYOUT_NONE)
@@ -170,10 +200,9 @@ uint32_t points_add(struct point_maker *maker, struct block *block)
             add_point(maker, address, end - address, kept, nowhere);
             continue;
         }
-        if (take(previous_copy, copy) != copy)
+        if (starts_statement(maker, first_row) && take(previous_copy, copy) != copy)
             add_call_lines(maker, address, copy);
-        if (address != block->start || !block->is_joined)
-            add_passed_rows(maker, address, kept, first_row);
+        add_empty_statements(maker, block, address, kept, first_row);
         add_point(maker, address, end - address, kept, place_of(maker, copy, kept));
     }
     block->point_count = arrlenu(maker->selection->layout->points) - block->first_point;

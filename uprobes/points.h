@@ -13,6 +13,7 @@ struct point_maker {
     struct source_cursor cursor;
     size_t next_vanished;
     size_t first_point; /* of the current block */
+    size_t previous_first_point;
 };
 
 void points_enter(struct point_maker *maker, const struct extent *extent);

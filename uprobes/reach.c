@@ -162,8 +162,9 @@ static void split_at_lines(struct code *code, const struct extent *extent,
                            const struct source_map *map)
 {
     const struct source_row *row = &map->rows[array_lower_bound(map->rows, address, extent->start)];
-    for (; row->address < extent->end; row++)
-        if (starts_instruction(code, row->address))
+    for (const struct source_row *last = row; row->address < extent->end; last = row++)
+        if ((row->line != last->line || row->file != last->file) &&
+            starts_instruction(code, row->address))
             code_mark(code, row->address)->is_target = true;
 }
 

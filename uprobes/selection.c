@@ -4,7 +4,6 @@
 #include "base/search.h"
 #include "base/text.h"
 #include "symbolize/demangle.h"
-#include "symbolize/toolchains.h"
 
 struct method_slot {
     char *key;
@@ -32,11 +31,10 @@ static void select_files(struct selection *selection)
 {
     const struct source_map *map = selection->map;
     const struct plan_filter *filter = selection->filter;
-    SCOPED_MEMORY char *go_root = toolchains_go_root(map);
     SCOPED_MEMORY bool *is_wanted = memory_allocate(arrlenu(map->files), sizeof(bool));
     for (size_t i = 0; i < arrlenu(map->files); i++) {
         const char *path = map->files[i].path;
-        bool is_own = !toolchains_own_file(path, go_root);
+        bool is_own = !toolchain_owns_file(&selection->toolchain, path);
         bool is_kept = arrlenu(filter->includes) ? path_matches(filter->includes, path) : is_own;
         is_wanted[i] = is_own || is_kept;
         selection->files[i] =
@@ -66,9 +64,9 @@ static bool keeps_undescribed(struct selection *selection, const char *name)
     if (arrlenu(selection->filter->functions))
         return true;
     SCOPED_MEMORY char *title = demangle(name);
-    if (toolchains_own_function(title))
+    if (toolchain_owns_function(&selection->toolchain, title))
         return false;
-    selection->undescribed += selection->has_lines && !text_starts_with(name, TOOLCHAINS_UNNAMED);
+    selection->undescribed += selection->has_lines && !text_starts_with(name, SOURCE_UNNAMED);
     return !selection->has_lines;
 }
 
@@ -165,6 +163,7 @@ void selection_init(struct selection *selection, struct source_map *map,
         .copies = memory_allocate(arrlenu(map->copies), sizeof(*selection->copies)),
     };
     sh_new_arena(selection->methods);
+    toolchain_init(&selection->toolchain, map);
     select_files(selection);
     select_functions(selection);
     select_copies(selection);
@@ -176,6 +175,7 @@ void selection_init(struct selection *selection, struct source_map *map,
 
 void selection_deinit(struct selection *selection)
 {
+    toolchain_deinit(&selection->toolchain);
     free(selection->files);
     free(selection->functions);
     free(selection->copies);

@@ -1,7 +1,7 @@
 /* Applies the filters to a source map, and builds the layout's files, methods and scopes. */
 #pragma once
 
-#include "symbolize/source_map.h"
+#include "symbolize/toolchain.h"
 #include "uprobes/plan.h"
 
 struct selected_file {
@@ -23,6 +23,7 @@ struct selection {
     struct source_map *map;
     const struct plan_filter *filter;
     struct layout *layout;
+    struct toolchain toolchain;
     bool has_lines;     /* the program's own code has line tables */
     size_t undescribed; /* functions left out for having no debug information */
     /* One for each in the map. */

@@ -58,6 +58,8 @@ static const char two_byte_sites[] =
     /* f0 */ "sssssss.sssssss.";
 /* clang-format on */
 
+#define LOCK_PREFIX 0xf0
+
 /* SSSE3 and SSE4 end here. A kernel may misjudge the length of what came later. */
 #define LAST_SSE4_0F38 0x41
 #define LAST_SSE4_0F3A 0x63
@@ -81,6 +83,7 @@ static enum flow flow_of(const ZydisDecodedInstruction *decoded)
     bool is_direct = decoded->raw.imm[0].is_relative;
     switch (decoded->mnemonic) {
     case ZYDIS_MNEMONIC_NOP:
+    case ZYDIS_MNEMONIC_ENDBR64: /* gcc leaves it in the line before the label that it marks */
         return FLOW_NOP;
     case ZYDIS_MNEMONIC_CALL:
     case ZYDIS_MNEMONIC_SYSCALL:
@@ -216,6 +219,7 @@ struct instruction decoder_decode(const struct decoder *decoder, struct reader b
         .length = decoded.length,
         .flow = flow,
         .site = site_of(&decoded, flow, bytes),
+        .has_optional_prefix = *bytes.at == LOCK_PREFIX,
         .may_switch = flow == FLOW_INDIRECT && has_register_or_index,
         .target = decoded.raw.imm[0].is_relative ? next + decoded.raw.imm[0].value.u : 0,
         .reference = reference_of(decoder, &decoded, next),
