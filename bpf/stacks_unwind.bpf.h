@@ -6,10 +6,14 @@
 
 #include "bpf/stacks_mappings.bpf.h"
 
+#define GOLDEN_RATIO 0x9e3779b97f4a7c15ull
+
 enum {
     WORD = 8,
     RECENT_MAPPINGS = 4, /* a power of two */
     WALKS_PER_CPU = 4,   /* a uprobe program can be preempted in the middle of its walk */
+    KNOWN_ROW_BITS = 9,
+    WINDOW_WORDS = 64, /* a power of two, so that an aligned window lies within one page */
     SAVED_REGISTER_COUNT = 21,
     UCONTEXT_REGISTERS_OFFSET = 40,
     LOST_VALUE = 1, /* fails as an address, and differs from the 0 that ends a chain of frames */
@@ -17,6 +21,12 @@ enum {
     CALL_OPCODE = 0xe8,
     NEAR_ENTRY = 1024,
     NEXT_FRAME = STACK_END_COUNT, /* a step returns this or an enum stack_end */
+};
+
+/* Stays true for ever: a file's number is not used again, and its table does not change. */
+struct known_row {
+    __u64 frame;
+    struct unwind_row row;
 };
 
 struct walk {
@@ -27,9 +37,12 @@ struct walk {
     __u32 interrupted; /* this frame is not at a call, and all its registers are known */
     __u32 mapping_count;
     struct mapping mappings[RECENT_MAPPINGS];
+    __u64 window_start;
+    __u64 window[WINDOW_WORDS]; /* a part of the stack: one read serves several frames */
     struct unwind_row row;
     struct stack_record record;
     __u64 frames[STACK_FRAME_LIMIT];
+    struct known_row known_rows[1 << KNOWN_ROW_BITS];
 };
 
 struct {
@@ -69,12 +82,20 @@ __noinline int search_node(struct unwind_row *row, __u32 file, __u32 index, __u3
 
 static __always_inline void find_row(struct walk *walk, const struct mapping *mapping, __u32 offset)
 {
+    __u64 frame = stack_frame_make(mapping->file, offset);
+    struct known_row *known = &walk->known_rows[frame * GOLDEN_RATIO >> (64 - KNOWN_ROW_BITS)];
+    if (known->frame == frame) {
+        walk->row = known->row;
+        return;
+    }
     walk->row.offset = mapping->root;
     for (__u32 level = 1; level <= STACK_TABLE_DEPTH; level++) {
         if (!search_node(&walk->row, mapping->file, walk->row.offset, offset))
             break;
-        if (level == mapping->depth)
+        if (level == mapping->depth) {
+            *known = (struct known_row){frame, walk->row};
             return;
+        }
     }
     walk->row = (struct unwind_row){.rule = UNWIND_UNSUPPORTED};
 }
@@ -123,10 +144,15 @@ static __always_inline long read_user(void *to, __u32 size, __u64 address,
                  : bpf_probe_read_user(to, size, (void *)address);
 }
 
-static __always_inline __u64 read_word(__u64 address, struct task_struct *other)
+static __always_inline __u64 read_word(struct walk *walk, __u64 address, struct task_struct *other)
 {
-    __u64 word;
-    return read_user(&word, sizeof(word), address, other) ? LOST_VALUE : word;
+    __u64 start = address & -sizeof(walk->window);
+    if (start != walk->window_start)
+        walk->window_start =
+            read_user(walk->window, sizeof(walk->window), start, other) ? LOST_VALUE : start;
+    return start != walk->window_start || address % WORD
+               ? LOST_VALUE
+               : walk->window[address / WORD % WINDOW_WORDS];
 }
 
 /* `places` has the index of each DWARF register in a struct pt_regs, or in a ucontext_t. */
@@ -154,15 +180,15 @@ static __always_inline void restore(struct walk *walk, int number, __s8 slot, __
     if (slot == UNWIND_SLOT_LOST)
         walk->registers[number] = LOST_VALUE;
     else if (slot == UNWIND_SLOT_AT_BP)
-        walk->registers[number] = read_word(walk->registers[UNWIND_BP], other);
+        walk->registers[number] = read_word(walk, walk->registers[UNWIND_BP], other);
     else if (slot != UNWIND_SLOT_UNCHANGED)
-        walk->registers[number] = read_word(cfa + slot * WORD, other);
+        walk->registers[number] = read_word(walk, cfa + slot * WORD, other);
 }
 
 static __always_inline int return_to(struct walk *walk, __u64 cfa, struct task_struct *other)
 {
     __u64 caller = walk->row.rule == UNWIND_RETURN_IN_REGISTER ? base_register(walk)
-                                                               : read_word(cfa - WORD, other);
+                                                               : read_word(walk, cfa - WORD, other);
     restore(walk, UNWIND_BX, walk->row.bx_slot, cfa, other);
     restore(walk, UNWIND_BP, walk->row.bp_slot, cfa, other);
     walk->registers[UNWIND_SP] = cfa;
@@ -181,13 +207,13 @@ static __always_inline int leave_signal_frame(struct walk *walk, struct task_str
 }
 
 /* Whether the top of the stack is the return address of a direct call to just before here. */
-static __always_inline bool was_just_called(const struct walk *walk, struct task_struct *other)
+static __always_inline bool was_just_called(struct walk *walk, struct task_struct *other)
 {
     struct __attribute__((packed)) {
         __u8 opcode;
         __s32 distance;
     } call;
-    __u64 caller = read_word(walk->registers[UNWIND_SP], other);
+    __u64 caller = read_word(walk, walk->registers[UNWIND_SP], other);
     return read_user(&call, sizeof(call), caller - sizeof(call), other) == 0 &&
            call.opcode == CALL_OPCODE &&
            walk->registers[UNWIND_IP] - (caller + call.distance) < NEAR_ENTRY;
@@ -209,7 +235,7 @@ static __always_inline int follow_frame_pointer(struct walk *walk, struct task_s
     bool is_go = walk->row.rule == UNWIND_GO;
     /* Around a call of duffzero or duffcopy, Go lends the callee a frame below its own. */
     if (is_go && walk->interrupted && bp == sp - 2 * WORD)
-        bp = walk->registers[UNWIND_BP] = read_word(bp, other);
+        bp = walk->registers[UNWIND_BP] = read_word(walk, bp, other);
     if (walk->interrupted && (size ? bp != sp + size - 2 * WORD : was_just_called(walk, other))) {
         walk->row = (struct unwind_row){.base = UNWIND_SP, .offset = size ?: WORD};
         return NEXT_FRAME;
@@ -239,7 +265,7 @@ static __always_inline int leave_frame(struct walk *walk, struct task_struct *ot
     }
     __u64 sp = walk->registers[UNWIND_SP], cfa = base_register(walk) + walk->row.offset;
     if (rule == UNWIND_INDIRECT || rule == UNWIND_INDIRECT_PLUS_8)
-        cfa = read_word(cfa, other) + (rule == UNWIND_INDIRECT ? 0 : WORD);
+        cfa = read_word(walk, cfa, other) + (rule == UNWIND_INDIRECT ? 0 : WORD);
     else if (rule == UNWIND_RETURN_IN_REGISTER)
         cfa = sp + walk->row.offset;
     else if (rule == UNWIND_PLT)
@@ -299,6 +325,7 @@ static __always_inline void walk_stack(struct walk *walk, struct task_struct *ta
 {
     __u16 kernel_frame_count = walk->record.frame_count;
     walk->memory = (__u64)BPF_CORE_READ(task, mm);
+    walk->window_start = LOST_VALUE;
     __builtin_memset(walk->mappings, 0, sizeof(walk->mappings));
     bpf_probe_read_kernel(walk->saved, sizeof(walk->saved), (void *)bpf_task_pt_regs(task));
     load_registers(walk, (const __u8[]){10, 12, 11, 5, 13, 14, 4, 19, 9, 8, 7, 6, 3, 2, 1, 0, 16});
