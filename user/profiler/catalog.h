@@ -7,7 +7,7 @@
 /* Once catalog_find() has returned a file, its binary is for the exporter's thread alone. */
 struct catalog_file {
     char *path;
-    struct binary *binary; /* NULL if it could not be opened */
+    struct binary *binary; /* NULL if it could not be opened, or has been overwritten */
     struct source_lookup *sources;
     bool is_executable; /* of the chosen process */
 };

@@ -135,12 +135,22 @@ static int start_thread(struct profiler *profiler, void *(*run)(void *), struct 
     return 0;
 }
 
+/* Above its own limit the kernel would skip samples without a word. */
+static int frequency_limit(void)
+{
+    SCOPED_STREAM FILE *setting = fopen("/proc/sys/kernel/perf_event_max_sample_rate", "re");
+    int limit;
+    return setting && fscanf(setting, "%d", &limit) == 1 && limit < PROFILER_FREQUENCY_LIMIT
+               ? limit
+               : PROFILER_FREQUENCY_LIMIT;
+}
+
 static int begin(struct profiler *profiler, struct error *error)
 {
     const struct profiler_options *options = &profiler->options;
-    if (options->frequency < 0 || options->frequency > PROFILER_FREQUENCY_LIMIT)
-        return fail(error, ERROR_USAGE, "%d samples a second would slow the target; the most is %d",
-                    options->frequency, PROFILER_FREQUENCY_LIMIT);
+    if (options->frequency < 0 || options->frequency > frequency_limit())
+        return fail(error, ERROR_USAGE, "%d samples a second are too many; the most here is %d",
+                    options->frequency, frequency_limit());
     if (profiler->stop < 0)
         return fail_errno(error, "cannot start the profiler");
     if ((!options->command && process_check(options->pid, error)) ||
@@ -153,9 +163,9 @@ static int begin(struct profiler *profiler, struct error *error)
         .resolver = resolver_open(profiler->catalog, options),
         .period = options->source == PROFILER_CPU ? sampler_period(profiler->sampler) : 0,
     };
+    profiler->exporter.interval.began = clock_wall();
     if (sampler_attach(profiler->sampler, error))
         return -1;
-    profiler->exporter.interval.began = clock_wall();
     profiler->boundary = options->interval > 0 ? clock_now() + options->interval : NEVER;
     return start_thread(profiler, export, error) ?: start_thread(profiler, collect, error);
 }

@@ -208,10 +208,13 @@ void resolver_forget_process(struct resolver *resolver, pid_t pid)
 void resolver_retry(struct resolver *resolver)
 {
     resolver_begin_segment(resolver);
-    for (size_t index = 0; index < hmlenu(resolver->locations); index++)
-        if (!resolver->locations[index].value->is_named)
-            name_location(resolver, resolver->locations[index].value,
-                          &resolver->locations[index].key);
+    for (size_t index = 0; index < hmlenu(resolver->locations); index++) {
+        struct profiler_location *location = resolver->locations[index].value;
+        bool has_stand_in =
+            location->code == PROFILER_CODE_NATIVE && *location->frames->function != '[';
+        if (!location->is_named && !has_stand_in)
+            name_location(resolver, location, &resolver->locations[index].key);
+    }
 }
 
 void resolver_clear(struct resolver *resolver)

@@ -15,7 +15,7 @@
 #include "symbolize/process.h"
 
 enum {
-    ATTACH_ROUND_LIMIT = 4,
+    ATTACH_ROUND_LIMIT = 6,
 };
 
 struct sampler {
