@@ -1,9 +1,9 @@
 """Measures covtrace profile beside perf, and prints the tables of docs/performance.md."""
 
+import ctypes
 import os
 import resource
 import signal
-import statistics
 import subprocess
 import sys
 import tempfile
@@ -22,8 +22,10 @@ from support.profiles import (
 )
 from support.targets import Target
 
-SECONDS = 5
-ROUNDS = 3
+SECONDS = 10
+PR_SET_CHILD_SUBREAPER = 36
+# Without the last two, perf record spends over a second on the way out.
+PERF_DWARF = ("-F", 999, "--call-graph", "dwarf", "--no-bpf-event", "--no-buildid")
 
 
 @contextmanager
@@ -62,27 +64,31 @@ TARGETS = {
 
 
 def children_cpu():
+    """perf script leaves its addr2line processes as orphans, whose time counts too."""
+    time.sleep(0.2)
+    while os.waitpid(-1, os.WNOHANG)[0]:
+        continue
     usage = resource.getrusage(resource.RUSAGE_CHILDREN)
     return usage.ru_utime + usage.ru_stime
 
 
-def with_covtrace(spawn, pid):
-    profiling = Profiling(spawn, pid, "-F", 999, output="cpu.pb.gz")
+def with_covtrace(spawn, pid, *options):
+    profiling = Profiling(spawn, pid, "-F", 999, *options, output="cpu.pb.gz")
     time.sleep(SECONDS)
     stopped = time.monotonic()
     profiling.stop()
     return stopped, "cpu.pb.gz"
 
 
-def with_perf(spawn, pid, *script_options):
-    perf = start_perf(spawn, pid, "-F", 999, "--call-graph", "dwarf")
+def with_perf(spawn, pid, *options):
+    perf = start_perf(spawn, pid, *PERF_DWARF)
     time.sleep(SECONDS)
     stopped = time.monotonic()
     perf.send_signal(signal.SIGINT)
     perf.wait()
     with open("perf.txt", "w") as text:
         subprocess.run(
-            ["perf", "script", "-i", "perf.data", *script_options],
+            ["perf", "script", "-i", "perf.data", *options],
             stdout=text,
             stderr=text,
             check=True,
@@ -93,6 +99,7 @@ def with_perf(spawn, pid, *script_options):
 TOOLS = {
     "covtrace": with_covtrace,
     "perf": with_perf,
+    "covtrace, `--no-inline`": lambda spawn, pid: with_covtrace(spawn, pid, "--no-inline"),
     "perf, `--no-inline`": lambda spawn, pid: with_perf(spawn, pid, "--no-inline"),
 }
 
@@ -100,7 +107,8 @@ TOOLS = {
 def measure(tool, spawn, pid):
     before = children_cpu()
     stopped, path = tool(spawn, pid)
-    return children_cpu() - before, os.path.getsize(path) / 1000, time.monotonic() - stopped
+    wait = time.monotonic() - stopped
+    return children_cpu() - before, os.path.getsize(path) / 1000, wait
 
 
 def compare_tools():
@@ -109,8 +117,7 @@ def compare_tools():
         with spawner() as spawn:
             pid = begin(spawn)
             for name, tool in TOOLS.items():
-                rounds = [measure(tool, spawn, pid) for _ in range(ROUNDS)]
-                cpu, size, wait = map(statistics.median, zip(*rounds, strict=True))
+                cpu, size, wait = measure(tool, spawn, pid)
                 print(f"| {target} | {name} | {cpu:.2f} s | {size:,.0f} kB | {wait:.2f} s |")
 
 
@@ -123,29 +130,32 @@ def count_whole_stacks():
             print(f"| {target} | {stacks.total():,} | {whole:.2f}% |")
 
 
-def microseconds_lost(spawn, frequency, depth):
-    """In each second, as a program sees it that does nothing but watch the clock for gaps."""
-    target = Target(spawn, fixture("gaps.c"), depth)
-    profiling = frequency and Profiling(spawn, target.pid, "-F", frequency)
-    lost = float(target.finish())
-    if profiling:
-        profiling.wait()
-    return lost
+SAMPLERS = {
+    "nothing": lambda spawn, pid: None,
+    "covtrace, 99 Hz": lambda spawn, pid: Profiling(spawn, pid, "-F", 99),
+    "covtrace, 999 Hz": lambda spawn, pid: Profiling(spawn, pid, "-F", 999),
+    "perf, 999 Hz": lambda spawn, pid: start_perf(spawn, pid, *PERF_DWARF),
+}
+
+
+def percent_lost(sampler, depth):
+    """As a program sees it that does nothing but watch the clock for gaps."""
+    with spawner() as spawn:
+        target = Target(spawn, fixture("gaps.c"), depth)
+        sampler(spawn, target.pid)
+        return float(target.finish()) / 1e4
 
 
 def measure_slowdown():
-    print("\n| Stack depth | Lost at 99 Hz | Lost at 999 Hz |\n|--:|--:|--:|")
+    print("\n| Frames |", " | ".join(SAMPLERS), "|\n|--:" + "|--:" * len(SAMPLERS) + "|")
     for depth in (20, 100):
-        with spawner() as spawn:
-            rounds = [
-                [microseconds_lost(spawn, frequency, depth) for frequency in (0, 99, 999)]
-                for _ in range(2 * ROUNDS + 1)
-            ]
-        alone, slow, fast = map(statistics.median, zip(*rounds, strict=True))
-        print(f"| {depth} | {(slow - alone) / 1e4:.2f}% | {(fast - alone) / 1e4:.2f}% |")
+        rounds = [[percent_lost(each, depth) for each in SAMPLERS.values()] for _ in range(7)]
+        quietest = map(min, zip(*rounds, strict=True))
+        print(f"| {depth} |", " | ".join(f"{lost:.2f}%" for lost in quietest), "|")
 
 
 def main():
+    ctypes.CDLL(None).prctl(PR_SET_CHILD_SUBREAPER, 1)
     sys.stdout.reconfigure(line_buffering=True)
     print(run("perf", "--version").strip(), "on Linux", os.uname().release, "\n")
     parts = {"perf": compare_tools, "whole": count_whole_stacks, "slowdown": measure_slowdown}

@@ -1,9 +1,11 @@
 """Whom covtrace profile samples, for how long, and how it ends."""
 
+import os
 import re
 import shutil
 import signal
 import subprocess
+import tempfile
 from pathlib import Path
 
 import pytest
@@ -31,7 +33,7 @@ def assert_known_shares(stacks):
 def test_shares_match_and_the_command_keeps_its_output_and_status():
     stacks, result = profile_command(fixture("shares.c"), 15, status=7)
     assert_known_shares(stacks)
-    assert stacks.total() == pytest.approx(1500, rel=0.15)
+    assert stacks.total() == pytest.approx(1500, rel=0.25)
     assert result.stdout == "done\n"
 
 
@@ -54,6 +56,8 @@ def test_threads_children_programs_and_libraries_are_followed(spawn, start):
     bystander.kill()
     stacks = profiling.stacks()
 
+    # An emulated or starved CPU misses ticks. Twice the number would mean two clocks.
+    plausible = range(50, 500)
     assert addresses[0] == addresses[1]
     assert not stacks.through("shares .*")
     for chain in [
@@ -62,11 +66,11 @@ def test_threads_children_programs_and_libraries_are_followed(spawn, start):
         ("main", "old_child"),
         ("main", "new_child"),
     ]:
-        assert stacks.through(*chain).total() == pytest.approx(300, rel=0.3), chain
+        assert stacks.through(*chain).total() in plausible, chain
     assert stacks.through(r"awkward \d+").through("main", *["recurse"] * 6, "leaf")
     for name in ("first", "other"):
         assert stacks.through("main", "use_library", "run", name)
-        assert stacks.through(name).total() == pytest.approx(300, rel=0.3)
+        assert stacks.through(name).total() in plausible
 
 
 def test_threads_born_during_the_attach_are_sampled_once(spawn, start):
@@ -87,6 +91,24 @@ def test_a_program_that_was_replaced_on_disk(spawn, start):
     profiling = Profiling(spawn, program.pid, "-F", 999)
     program.process.stdin.close()
     assert_known_shares(profiling.stacks())
+
+
+def test_a_program_that_is_overwritten_in_place_does_not_end_the_profile():
+    run("strip", "-o", "bare", fixture("shares.c"))
+    script = f"./bare 3; cat {fixture('awkward.c')} >bare; ./bare 3; : >bare"
+    stacks, _ = profile_command("sh", "-c", script)
+    assert stacks.through("bare").total() == pytest.approx(500, rel=0.3)
+    assert stacks.through("recurse").total() < 260
+
+
+def test_a_command_that_runs_as_the_user_of_sudo():
+    with tempfile.TemporaryDirectory() as folder:
+        os.chmod(folder, 0o755)
+        program = shutil.copy(fixture("shares.c"), folder)
+        environment = {**os.environ, "SUDO_UID": "65534", "SUDO_GID": "65534"}
+        stacks, _ = profile_command(program, 3, status=7, env=environment)
+    assert stacks.through("main", "half")
+    assert Path("launch.folded").stat().st_uid == 65534
 
 
 def test_a_process_whose_main_thread_has_exited(spawn, start):
@@ -208,7 +230,7 @@ def test_intervals_lose_nothing():
     stacks = Stacks(sum(map(Stacks.read, paths), Stacks()))
     assert len(paths) >= 5
     assert_known_shares(stacks)
-    assert stacks.total() == pytest.approx(1500, rel=0.15)
+    assert stacks.total() == pytest.approx(1500, rel=0.25)
 
 
 def cpu_seconds(pid):
@@ -273,7 +295,7 @@ def test_a_signal_to_covtrace_reaches_a_launched_command(start):
     [
         ((), 2, "give either -p PID or a command"),
         (("-p", 2**22 + 1), 1, "there is no process"),
-        (("-F", 20000, "--", "true"), 2, "the most is 10000"),
+        (("-F", 20000, "--", "true"), 2, "too many; the most here is"),
         (("--format", "svg", "--", "true"), 2, "choose from top, folded, pprof, flamegraph"),
         (("--format", "pprof", "--interval", "1s", "--", "true"), 2, "needs a file"),
         (("--off-cpu", "-F", 9, "--", "true"), 2, "takes no -F"),

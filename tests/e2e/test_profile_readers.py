@@ -7,10 +7,7 @@ import signal
 from pathlib import Path
 
 import pytest
-from selenium.webdriver import ActionChains
-from selenium.webdriver.common.by import By
 from support import debian
-from support.browser import chromium
 from support.commands import covtrace
 from support.profiles import Profiling, fixture, line_of, pprof, run, start_perf
 
@@ -46,6 +43,11 @@ def test_pprof_shows_lines_inlined_frames_and_threads():
 
 
 def test_the_flame_graph_zooms_searches_and_keeps_names_as_text():
+    # The guests of make test-vm read this file, and have no Selenium.
+    from selenium.webdriver import ActionChains
+    from selenium.webdriver.common.by import By
+    from support.browser import chromium
+
     hostile = "<u><!--<script"
     profile_shares(Path(shutil.copy(fixture("shares.c"), hostile)).resolve(), "flame.html")
     assert not re.search(r"https?:|\bsrc=|\bhref=", Path("flame.html").read_text())

@@ -24,10 +24,12 @@ AWKWARD = {
     "signal": SIGNAL,
     "altstack": SIGNAL,
     "realigned": ("realigned", "leaf"),
+    "crowded": ("crowded", "leaf"),
     "noreturn": ("ends_in_call", "never_returns", "leaf"),
     "frame-pointer": ("with_frame_pointer", "leaf"),
     "500": (*["recurse"] * 500, "leaf"),
 }
+CORE = {"signal": pytest.mark.core, "crowded": pytest.mark.core}
 
 
 def assert_all_pass_through(stacks, last, chain):
@@ -35,7 +37,7 @@ def assert_all_pass_through(stacks, last, chain):
     assert stacks.through(last) == stacks.through(*chain)
 
 
-@pytest.mark.parametrize("name", [pytest.param("signal", marks=pytest.mark.core), *[*AWKWARD][1:]])
+@pytest.mark.parametrize("name", [pytest.param(name, marks=CORE.get(name, ())) for name in AWKWARD])
 def test_awkward_stacks_are_whole(name):
     stacks, _ = profile_command(fixture("awkward.c"), name)
     assert_all_pass_through(stacks, "leaf", (*START, *AWKWARD[name]))
@@ -105,7 +107,7 @@ def test_redis_stacks_are_whole(spawn):
     profiling.stop()
     stacks = profiling.stacks()
     assert_nearly_all_whole(stacks, "redis-server")
-    assert stacks.through("main", "aeMain", "aeProcessEvents").through("zaddCommand")
+    assert stacks.through("main", "aeMain", "aeProcessEvents").through("processCommand", "call")
 
 
 def test_cpython_stacks_are_whole(spawn, start):
