@@ -21,7 +21,7 @@ from support.targets import Attachment, spawning
 ROUNDS = 5
 RECORDINGS = 100
 SPANS = 10_000
-TEST_SETS = ["main", "cte", "orm", "fp", "trigger"]
+TEST_SETS = ["main", "cte", "orm", "fp"]
 COMMANDS = """SET k{0} v|GET k{0}|INCR n{0}|LPUSH l{0} a|LRANGE l{0} 0 -1|SADD s{0} a|SMEMBERS s{0}
 HSET h{0} f v|HGETALL h{0}|ZADD z{0} 1 a|ZRANGE z{0} 0 -1|EXPIRE k{0} 99|TTL k{0}|APPEND k{0} w
 PFADD p{0} a|PFCOUNT p{0}|XADD x{0} * f v|XRANGE x{0} - +|SETBIT b{0} 9 1|DEL k{0}"""

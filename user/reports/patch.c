@@ -118,7 +118,9 @@ static int parse(struct parser *parser, struct patch_file **patch)
         const char *following =
             parser->next < arrlenu(parser->lines) ? parser->lines[parser->next] : "";
         is_blank &= !*line;
-        is_diff |= text_starts_with(line, "diff --git ");
+        /* With bare carriage returns for line endings, a whole diff would pass as its first line.
+         */
+        is_diff |= text_starts_with(line, "diff --git ") && !strchr(line, '\r');
         if (text_starts_with(line, "--- ") && text_starts_with(following, "+++ ")) {
             struct patch_file file = {
                 {parse_name(line), NULL}, {parse_name(following), NULL}, NULL};
