@@ -32,11 +32,9 @@ static void print_file(FILE *stream, bool in_colour, const struct covered_file *
     fprintf(stream, "%s%s: %s of lines (%s)\n", file->name, phrase_source(file).text,
             phrase_percent(file->line_tally).text, phrase_fraction(file->line_tally).text);
     SCOPED(source_deinit) struct source source = {0};
-    if (source_is_usable(source_load(&source, file->location, file->version)))
-        source_split(&source);
+    source_reload(&source, file->location, file->status);
     const struct covered_line *line = file->lines.begin;
-    for (uint32_t number = 1; source_is_usable(file->status) && number <= arrlenu(source.lines);
-         number++) {
+    for (uint32_t number = 1; number <= arrlenu(source.lines); number++) {
         bool has_code = line != file->lines.end && line->number == number;
         if (!file->change || ranges_contain(file->change->after.lines, number))
             print_row(stream, in_colour, number, has_code ? line : NULL, source.lines[number - 1]);

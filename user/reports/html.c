@@ -9,6 +9,10 @@
 #include "user/reports/json.h"
 #include "user/reports/words.h"
 
+enum {
+    PIECE_SIZE = 1 << 16,
+};
+
 EMBED(report_page, "user/reports/html/page.html");
 EMBED(report_style, "user/reports/html/report.css");
 EMBED(report_widgets, "user/reports/html/widgets.js");
@@ -39,21 +43,31 @@ static int write_data(FILE *stream, const char *id, json_t *value)
     return status;
 }
 
+/* The printable text in pieces, because a JSON value for each line costs far more. */
+static json_t *json_pieces(char *const *lines)
+{
+    json_t *pieces = json_array();
+    SCOPED_ARRAY char *piece = NULL;
+    array_each(line, lines) {
+        SCOPED_MEMORY char *printable = source_line_printable(*line);
+        size_t length = strlen(printable);
+        *(char *)mempcpy(arraddnptr(piece, length + 1), printable, length) = '\n';
+        if (arrlenu(piece) >= PIECE_SIZE || line == &arrlast(lines)) {
+            json_array_append_new(pieces, json_stringn_nocheck(piece, arrlenu(piece)));
+            arrdeln(piece, 0, arrlenu(piece));
+        }
+    }
+    return pieces;
+}
+
 /* Each text is an element of its own, so that the browser parses only those that are opened. */
 static int write_text(FILE *stream, const struct covered_file *file, size_t index)
 {
     SCOPED(source_deinit) struct source source = {0};
-    if (!source_is_usable(file->status) ||
-        !source_is_usable(source_load(&source, file->location, file->version)))
+    if (!source_reload(&source, file->location, file->status))
         return 0;
-    source_split(&source);
-    json_t *lines = json_array();
-    array_each(line, source.lines) {
-        SCOPED_MEMORY char *printable = source_line_printable(*line);
-        json_array_append_new(lines, json_string_nocheck(printable));
-    }
     SCOPED_MEMORY char *id = string_format("text-%zu", index);
-    return write_data(stream, id, lines);
+    return write_data(stream, id, json_pieces(source.lines));
 }
 
 int write_html(FILE *stream, const struct coverage *coverage, struct error *error)

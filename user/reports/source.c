@@ -87,6 +87,15 @@ enum source_status source_load(struct source *source, const char *path,
     return has_checksum(source, version->checksum) ? SOURCE_SAME : SOURCE_CHANGED;
 }
 
+bool source_reload(struct source *source, const char *path, enum source_status status)
+{
+    if (!source_is_usable(status) ||
+        source_load(source, path, &(struct layout_file){0}) == SOURCE_MISSING)
+        return false;
+    source_split(source);
+    return true;
+}
+
 const char *source_status_name(enum source_status status)
 {
     return (const char *[]){"missing", "changed", "unverified", "same"}[status];

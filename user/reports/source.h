@@ -33,6 +33,9 @@ static inline bool source_is_usable(enum source_status status)
     return status >= SOURCE_UNVERIFIED;
 }
 
+/* Reads and splits a file that source_load() found to have `status`, if that is usable. */
+bool source_reload(struct source *source, const char *path, enum source_status status);
+
 /* "missing", "changed", "unverified" or "same". */
 const char *source_status_name(enum source_status status);
 

@@ -64,7 +64,7 @@ class FileView {
   load(file) {
     const text = byId(`text-${report.files.indexOf(file)}`);
     this.file = file;
-    this.text = text ? JSON.parse(text.textContent) : [];
+    this.text = text ? JSON.parse(text.textContent).join("").split("\n").slice(0, -1) : [];
     this.lines = new Map(file.lines.map(line => [line.line, line]));
     // The rows are the lines of the text, then any recorded lines beyond its end.
     this.numbers = this.text.map((_, index) => index + 1)
