@@ -44,7 +44,7 @@ def compare(what, ours, peers):
     for name, command in peers.items():
         theirs, megabytes = measure(*command, rounds=1)
         print(
-            f"  {name:13} {theirs:7.3f} s {megabytes:5.0f} MB, {theirs / seconds:.0f} times as long"
+            f"  {name:13} {theirs:7.3f} s {megabytes:5.0f} MB, {theirs / seconds:.1f} times as long"
         )
 
 
@@ -71,10 +71,7 @@ def merge():
         test_set = TEST_SETS[number % len(TEST_SETS)]
         recordings.append(shutil.copy(f"{test_set}.db", f"{number}.db"))
         additions += ["-a", shutil.copy(f"{test_set}.info", f"{number}.info")]
-    peers = {
-        "lcov 1.16 -a": ["lcov", *additions, "-o", "all.info"],
-        "lcov 2 -a": [*trixie.lcov(), *additions, "-o", "all-2.info"],
-    }
+    peers = {"lcov 1.16 -a": ["lcov", *additions, "-o", "all.info"]}
     compare(
         f"merging {RECORDINGS} recordings of SQLite", ["merge", "-o", "all.db", *recordings], peers
     )

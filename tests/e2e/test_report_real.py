@@ -87,3 +87,9 @@ def test_builds_of_one_source_merge_by_line():
     assert covtrace("merge", "-o", "covtrace.db", "a.db", "b.db").stderr == ""
     assert ' hit |         std::puts("never");' in report("--format", "source")
     assert "closures.cpp: 26-27" in covtrace("diff", "a.db", "b.db").stdout
+
+
+def test_who_still_calls_this():
+    covtrace("--stacks", "--", debian.lua(), "-e", "print(('x'):rep(3))")
+    frames = [row.split()[0] for row in report("--callers", "str_rep").splitlines()[1:]]
+    assert frames[0] == "str_rep" and frames.index("luaV_execute") < frames.index("main")

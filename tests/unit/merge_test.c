@@ -1,4 +1,4 @@
-/* Merging does not depend on order, and never turns what was not watched into "not hit". */
+/* Merging does not depend on order, and the view never says "not hit" of what was not watched. */
 #include "user/store/merge.h"
 
 #include "tests/unit/recordings.h"
@@ -159,6 +159,23 @@ static void an_inlined_point_counts_for_the_functions_around_it(UNUSED_STATE)
     assert_states(recording, NULL, ".H./HH.");
 }
 
+static void a_stray_line_neither_stretches_a_function_nor_lists_another_as_dead(UNUSED_STATE)
+{
+    SCOPED(recording_deinit) struct recording recording = {0};
+    struct recorded_module *module = add_module(&recording, "x", "/none/a.c", 1);
+    uint32_t caller = add_method(module, "caller", 1, LAYOUT_NONE);
+    add_point(module, 0, caller, 2, POINT_HIT);
+    add_point(module, 4, add_method(module, "caller::lambda", 2, LAYOUT_NONE), 2, POINT_NOT_HIT);
+    add_point(module, 8, caller, 4, POINT_HIT);
+    add_point(module, 12, caller, 11, POINT_HIT);
+    add_point(module, 16, add_method(module, "inlined", 10, caller), 11, POINT_NOT_HIT);
+    SCOPED_MEMORY char *json = report_text(&recording, write_json, NULL);
+    assert_non_null(strstr(json, "\"title\":\"caller\",\"line\":1,\"last_line\":4,"));
+    SCOPED_MEMORY char *dead = report_text(&recording, write_never_run, NULL);
+    assert_non_null(strstr(dead, "caller::lambda"));
+    assert_null(strstr(dead, "inlined"));
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -170,6 +187,7 @@ int main(void)
         cmocka_unit_test(builds_share_lines_only_of_the_same_text),
         cmocka_unit_test(a_test_did_not_miss_what_its_run_did_not_watch),
         cmocka_unit_test(an_inlined_point_counts_for_the_functions_around_it),
+        cmocka_unit_test(a_stray_line_neither_stretches_a_function_nor_lists_another_as_dead),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -8,7 +8,7 @@ static void count(struct coverage *coverage)
         struct covered_function *function = &coverage->functions[line->function];
         line->next = take(function->first_owned, index);
         tally_count(&function->lines, line->state);
-        if (function->file == line->file && line->number > function->last_line)
+        if (function_encloses(function, line) && line->number > function->last_line)
             function->last_line = line->number;
         tally_count(&coverage->files[line->file].line_tally, line->state);
     }

@@ -17,7 +17,7 @@ struct tally {
 struct covered_line {
     uint32_t file;
     uint32_t number;
-    uint32_t function; /* the one that owns it; defined in another file if none in this one does */
+    uint32_t function; /* the one that owns it; one that encloses it, if any has code there */
     uint32_t next;     /* the next line of that function, or LAYOUT_NONE */
     uint8_t state;
     bool partial; /* some of its code was not watched, or not in every run */
@@ -28,7 +28,8 @@ struct covered_function {
     char *title;
     uint32_t file;
     uint32_t line;        /* 0 in a file that stands for a module */
-    uint32_t last_line;   /* the last that it owns in its file, or `line` */
+    uint32_t last_line;   /* the last that it owns and encloses, or `line` */
+    uint32_t limit;       /* the line of the next function that is not nested in it */
     uint32_t first_owned; /* index of its first line, or LAYOUT_NONE */
     uint32_t module;      /* the first that holds it */
     uint8_t state;
@@ -132,6 +133,14 @@ static inline struct covered_module *coverage_module_of(const struct coverage *c
     for (__typeof__(*(slice).begin) /* NOLINT(bugprone-macro-parentheses) */ *item =               \
              (slice).begin;                                                                        \
          (item) != (slice).end; (item)++)
+
+/* Optimised code can give a function stray lines from elsewhere, which it does not enclose. */
+static inline bool function_encloses(const struct covered_function *function,
+                                     const struct covered_line *line)
+{
+    return function->file == line->file && function->line <= line->number &&
+           line->number <= function->limit;
+}
 
 /* Points `line` at each of the lines that a function owns. */
 #define owned_each(line, coverage, function)                                                       \

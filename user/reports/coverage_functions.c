@@ -133,6 +133,33 @@ static void fold_copies(struct coverage *coverage, const struct copy *copies)
     shfree(taken);
 }
 
+/* A lambda or closure is named after the function around it: "f(int)::{lambda}", "f.func1". */
+static bool is_nested(const struct covered_function *inner, const struct covered_function *outer)
+{
+    size_t length = strcspn(outer->title, "(");
+    return inner->line == outer->line ||
+           (strncmp(inner->title, outer->title, length) == 0 && inner->title[length] &&
+            strchr("(:.", inner->title[length]));
+}
+
+static void set_limits(struct coverage *coverage)
+{
+    struct covered_function *functions = coverage->functions;
+    size_t count = arrlenu(functions);
+    /* For each function, the first that lies beyond it. Going backwards skips whole nests. */
+    SCOPED_MEMORY size_t *beyond = memory_allocate(count, sizeof(*beyond));
+    for (size_t index = count; index-- > 0;) {
+        struct covered_function *function = &functions[index];
+        size_t next = index + 1;
+        while (next < count && functions[next].file == function->file &&
+               is_nested(&functions[next], function))
+            next = beyond[next];
+        beyond[index] = next;
+        bool is_last = next == count || functions[next].file != function->file;
+        function->limit = is_last ? UINT32_MAX : functions[next].line;
+    }
+}
+
 static void attach_stacks(struct coverage *coverage, const struct covered_module *module)
 {
     array_each(stack, module->recorded->stacks) {
@@ -152,6 +179,7 @@ void coverage_gather_functions(struct coverage *coverage)
         list_copies(&copies, coverage, module);
     array_sort(copies, compare_copies);
     fold_copies(coverage, copies);
+    set_limits(coverage);
     array_each(module, coverage->modules)
         attach_stacks(coverage, module);
     array_each(function, coverage->functions) {

@@ -54,14 +54,14 @@ static void list_places(struct place **places, const struct coverage *coverage,
     }
 }
 
-/* The best owner is defined above the line; then it ran, unlike an idle lambda; then it is near. */
+/* The best owner encloses the line; then it ran, unlike an idle lambda; then it is near. */
 static uint64_t claim(const struct coverage *coverage, const struct covered_line *line,
                       uint32_t index)
 {
     const struct covered_function *function = &coverage->functions[index];
-    bool above = function->file == line->file && function->line <= line->number;
-    uint64_t rank = above << 1 | (function->state == POINT_HIT);
-    return rank << 32 | (above ? function->line : 0);
+    bool encloses = function_encloses(function, line);
+    uint64_t rank = encloses << 1 | (function->state == POINT_HIT);
+    return rank << 32 | (encloses ? function->line : 0);
 }
 
 static void add_point(struct coverage *coverage, const struct place *place)
