@@ -54,14 +54,17 @@ static __always_inline void ask_to_retire(struct pt_regs *registers, struct slot
 {
     if (slot->pending)
         return;
+    struct task_struct *task = (void *)bpf_get_current_task();
+    __u32 parent = local_process_id(BPF_CORE_READ(task, real_parent));
     struct retire_request request = {
         .address = registers->ip,
         .slot = index,
-        .thread = local_thread_id((void *)bpf_get_current_task()),
+        .thread = local_thread_id(task),
         .stranger = stranger,
+        .parent = bpf_map_lookup_elem(&members, &parent) ? parent : 0,
     };
     slot->pending = 1;
-    if (bpf_ringbuf_output(&retires, &request, sizeof(request), 0)) {
+    if (bpf_ringbuf_output(&retires, &request, sizeof(request), BPF_RB_FORCE_WAKEUP)) {
         slot->pending = 0;
         COUNT(dropped_retires);
     }

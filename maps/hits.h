@@ -52,7 +52,7 @@ struct retire_request {
     __u32 slot;
     __u32 thread;
     __u32 stranger; /* the process is not selected, and gets all its bytes back */
-    __u32 padding;
+    __u32 parent;   /* a member whose later children would inherit the breakpoint, or 0 */
 };
 
 struct file_key {

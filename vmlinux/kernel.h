@@ -65,7 +65,7 @@ struct mm_struct {
 struct task_struct {
     struct mm_struct *mm;
     int pid, tgid;
-    struct task_struct *group_leader;
+    struct task_struct *real_parent, *group_leader;
     struct pid *thread_pid;
     char comm[16];
     struct files_struct *files;

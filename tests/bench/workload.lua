@@ -26,7 +26,7 @@ local function compile(round)
 end
 
 local total = 0
-for round = 1, 2600 do
+for round = 1, 5200 do
     total = total + strings(round) + closures(round) + compile(round)
 end
 print(total)

@@ -41,7 +41,7 @@ def start_container(start, name, program):
             shutil.copy(source, f"image{path}")
     for folder in ("upper", "work", "root"):
         Path(name, folder).mkdir(parents=True)
-    layers = f"lowerdir=image,upperdir={name}/upper,workdir={name}/work"
+    layers = f"lowerdir=image,upperdir={name}/upper,workdir={name}/work,volatile"
     script = f"mount -t overlay overlay -o {layers} {name}/root && chroot {name}/root /app/server"
     container = start(*OWN_PIDS, "sh", "-c", script.replace("chroot", "exec chroot"))
     return container, *children_of(container.pid)

@@ -85,10 +85,11 @@ def test_nginx_is_recorded_across_a_reload(spawn, attach, open_folder):
 
 def test_postgresql_is_recorded_with_a_fork_for_each_connection(spawn, attach, open_folder):
     postgres = Postgres(spawn)
-    load = postgres.load(6, "--connect")
+    early = postgres.load(5, "--connect")
     recording = attach(postgres.pid)
+    load = postgres.load(1, "--connect")
     postgres.query("do $$ begin perform factorial(5); end $$")
-    assert postgres.result(load)[0] > 0
+    assert postgres.result(early)[0] > 0 and postgres.result(load)[0] > 0
     assert "could not be held" not in recording.stop()
     assert changed_bytes(postgres.pid) == 0
     assert postgres.query("select cbrt(8)") == "2"

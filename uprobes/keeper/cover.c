@@ -158,7 +158,6 @@ void member_audit(struct keeper *keeper, struct member *member)
 {
     if (member->pending_holds || member->starting)
         return;
-    member->hits_at_audit = keeper->buffer.counters->first_hits;
     SCOPED_DESCRIPTOR int memory = member_open_memory(member->pid);
     bool complete = member_survey(keeper, member, false);
     array_each(image, member->images) {

@@ -85,7 +85,7 @@ static void on_fork(struct keeper *keeper, const struct notice *notice)
         return;
     }
     struct member *child = family_add(keeper, (pid_t)notice->pid);
-    struct member *parent = family_find(keeper, (pid_t)notice->detail);
+    const struct member *parent = family_find(keeper, (pid_t)notice->detail);
     child->pending_holds += (int)notice->held;
     if (!parent || arrlenu(child->images))
         return;
@@ -94,10 +94,6 @@ static void on_fork(struct keeper *keeper, const struct notice *notice)
     array_each(image, parent->images)
         arrput(child->images, *image);
     family_announce(keeper, child);
-    /* What children have hit is retired in the parent, so that later ones do not inherit it. */
-    if (keeper->armed && !keeper->stopping &&
-        parent->hits_at_audit != keeper->buffer.counters->first_hits)
-        member_audit(keeper, parent);
 }
 
 static bool is_fault(uint32_t signal)

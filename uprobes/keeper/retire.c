@@ -11,12 +11,16 @@
 #include "uprobes/keeper/text.h"
 #include "uprobes/keeper/threads.h"
 
+struct open_memory {
+    pid_t thread;
+    int descriptor;
+};
+
 struct retirer {
     struct keeper *keeper;
     struct ring_buffer *ring;
     int bell;
-    pid_t thread; /* whose memory is open */
-    int memory;
+    struct open_memory own, parents; /* of the last request */
 };
 
 static struct module *module_of_slot(const struct keeper *keeper, uint32_t slot)
@@ -27,23 +31,15 @@ static struct module *module_of_slot(const struct keeper *keeper, uint32_t slot)
     return NULL;
 }
 
-static void close_memory(struct retirer *retirer)
-{
-    if (retirer->memory >= 0)
-        close(take(retirer->memory, -1));
-}
-
 /* An open descriptor goes blank at exec, so one that reads nothing is opened again. */
-static int memory_of(struct retirer *retirer, const struct retire_request *request)
+static int memory_of(struct open_memory *memory, pid_t thread, uint64_t address)
 {
     char byte;
-    if (retirer->thread != (pid_t)request->thread ||
-        pread(retirer->memory, &byte, 1, (off_t)request->address) != 1) {
-        close_memory(retirer);
-        retirer->thread = (pid_t)request->thread;
-        retirer->memory = process_open(retirer->thread, "mem", O_RDWR);
+    if (memory->thread != thread || pread(memory->descriptor, &byte, 1, (off_t)address) == 0) {
+        guard_close(&memory->descriptor);
+        *memory = (struct open_memory){thread, process_open(thread, "mem", O_RDWR)};
     }
-    return retirer->memory;
+    return memory->descriptor;
 }
 
 static void retire(struct retirer *retirer, const struct retire_request *request)
@@ -53,14 +49,19 @@ static void retire(struct retirer *retirer, const struct retire_request *request
         return;
     uint32_t site = request->slot - module->first_slot;
     uint64_t bias = request->address - module->sites[site].offset;
-    int memory = memory_of(retirer, request);
+    int memory = memory_of(&retirer->own, (pid_t)request->thread, request->address);
     /* A mark may have armed the site again, or the shared links have gone, since the trap. */
-    if (request->stranger && memory < 0 && errno == EACCES)
+    if (request->stranger && memory < 0 && errno == EACCES) {
         module->hurts_stranger = true;
-    else if (request->stranger && module->shared)
+    } else if (request->stranger && module->shared) {
         text_restore_all(memory, module, bias, 0, UINT64_MAX);
-    else if (!request->stranger && !site_needs_trap(module, site))
+    } else if (!request->stranger && !site_needs_trap(module, site)) {
         text_restore(&(struct text_edit){memory, module, bias, &site, 1});
+        if (request->parent) {
+            memory = memory_of(&retirer->parents, (pid_t)request->parent, request->address);
+            text_restore(&(struct text_edit){memory, module, bias, &site, 1});
+        }
+    }
     module->slots[site].pending = 0;
 }
 
@@ -94,7 +95,7 @@ int retire_start(struct keeper *keeper, struct error *error)
     struct retirer *retirer = memory_allocate(1, sizeof(*retirer));
     int ring = bpf_map__fd(keeper->bpf->maps.retires);
     *retirer = (struct retirer){keeper, ring_buffer__new(ring, on_request, retirer, NULL),
-                                bell_open(ring), .memory = -1};
+                                bell_open(ring), .own.descriptor = -1, .parents.descriptor = -1};
     if (!retirer->ring || retirer->bell < 0 || thread_start(run, retirer))
         return fail_errno(error, "cannot start the thread that retires probes");
     return 0;

@@ -73,7 +73,6 @@ struct member {
     bool starting; /* a launched command before its exec */
     bool restored;
     int64_t suspect_since; /* when an audit found code that no hold had announced, or 0 */
-    uint64_t hits_at_audit;
     int pending_holds; /* announced, and not yet dealt with */
     uint32_t record;   /* the recorder's id for it, or NO_RECORD */
     struct image *images;
