@@ -3,19 +3,62 @@
 
 #define HAVE_DECL_BASENAME 1
 #include <libiberty/demangle.h>
+#include <setjmp.h>
 #include <string.h>
 
 #include "base/memory.h"
 #include "base/text.h"
 
+/* Back references let a short name stand for an endless one, so the output is bounded. */
+#define TITLE_LIMIT 32768
+#define D_REFERENCE_LIMIT 12
+
+struct title {
+    char text[TITLE_LIMIT];
+    size_t length;
+    jmp_buf overflow;
+};
+
+typedef int demangler(const char *name, int options, demangle_callbackref append, void *title);
+
+static void append(const char *text, size_t length, void *context)
+{
+    struct title *title = context;
+    if (length >= TITLE_LIMIT - title->length)
+        longjmp(title->overflow, 1);
+    memcpy(title->text + title->length, text, length);
+    title->length += length;
+}
+
+static char *run_demangler(demangler *run, const char *name, int options)
+{
+    struct title title;
+    title.length = 0;
+    if (setjmp(title.overflow))
+        return NULL;
+    if (!run(name, options, append, &title))
+        return NULL;
+    title.text[title.length] = '\0';
+    return string_copy(title.text);
+}
+
+/* D's demangler cannot be stopped, so its back references, which start with Q, are counted. */
+static bool is_modest_d_name(const char *name)
+{
+    size_t references = 0;
+    for (const char *at = name; *at; at++)
+        references += *at == 'Q';
+    return text_starts_with(name, "_D") && references <= D_REFERENCE_LIMIT;
+}
+
 static char *demangle_with(const char *name, int options)
 {
     char *title = NULL;
     if (text_starts_with(name, "_Z") || text_starts_with(name, "_R"))
-        title = rust_demangle(name, DMGL_NO_OPTS);
+        title = run_demangler(rust_demangle_callback, name, DMGL_NO_OPTS);
     if (!title && text_starts_with(name, "_Z"))
-        title = cplus_demangle_v3(name, options);
-    if (!title && text_starts_with(name, "_D"))
+        title = run_demangler(cplus_demangle_v3_callback, name, options);
+    if (!title && is_modest_d_name(name))
         title = dlang_demangle(name, DMGL_NO_OPTS);
     return title ? title : string_copy(name);
 }

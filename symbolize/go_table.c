@@ -2,6 +2,7 @@
 #include "symbolize/go_table.h"
 
 #include "base/memory.h"
+#include "symbolize/relocations.h"
 
 #define MAGIC_1_16 0xfffffffa
 #define MAGIC_1_18 0xfffffff0
@@ -10,6 +11,7 @@
 struct table {
     size_t field_size; /* of an entry address, and of an offset in the index */
     uint64_t count, text_start;
+    const uint8_t *text_start_field; /* NULL where functions have whole addresses */
     struct reader names, units, files, values, functions;
 };
 
@@ -29,7 +31,7 @@ static bool read_header(struct table *table, struct reader whole)
     table->field_size = magic == MAGIC_1_16 ? 8 : 4;
     table->count = reader_u64(&header);
     reader_u64(&header); /* the number of files */
-    table->text_start = magic == MAGIC_1_16 ? 0 : reader_u64(&header);
+    table->text_start_field = magic == MAGIC_1_16 ? NULL : reader_bytes(&header, 8);
     table->names = reader_from(whole, reader_u64(&header));
     table->units = reader_from(whole, reader_u64(&header));
     table->files = reader_from(whole, reader_u64(&header));
@@ -52,6 +54,25 @@ static bool find_table(struct table *table, Elf *elf)
         if (read_header(table, rest))
             return true;
     return false;
+}
+
+/* Functions count from there. Without it they would seem to start in the middle of others. */
+static bool find_text_start(struct table *table, const struct binary *binary)
+{
+    Elf *elf = binary_elf(binary);
+    uint64_t field, link_base = binary_link_base(binary);
+    table->text_start = 0;
+    if (!table->text_start_field)
+        return true;
+    if (!binary_address_of_offset(binary, table->text_start_field - elf_content(elf).at, &field))
+        return false;
+    SCOPED_ARRAY struct relocation *relocations = relocations_read(binary);
+    uint64_t start = relocations_pointer_at(relocations, binary, field);
+    if (start)
+        table->text_start = start + link_base;
+    else if (!elf_has_section(elf, ".eh_frame")) /* Go's own linker puts nothing before it */
+        table->text_start = elf_find_section(elf, ".text").link_address;
+    return table->text_start;
 }
 
 static struct value_run read_run(const struct table *table, uint32_t offset)
@@ -91,7 +112,7 @@ static struct go_function read_function(const struct table *table, struct reader
 struct go_function *go_table_read(const struct binary *binary)
 {
     struct table table;
-    if (!find_table(&table, binary_elf(binary)))
+    if (!find_table(&table, binary_elf(binary)) || !find_text_start(&table, binary))
         return NULL;
     struct go_function *functions = NULL;
     struct reader index = table.functions;

@@ -62,7 +62,7 @@ static void review_references(struct code *code, const struct extent *extent, si
         if (!is_inside(extent, code->references[i].to))
             continue;
         part->takes_own_address = true;
-        if (!part->has_indirect_jump && !binary_link_base(code->binary))
+        if (!part->has_indirect_jump)
             stop_before_data(code, code->references[i].to);
     }
     if (!part->has_indirect_jump)

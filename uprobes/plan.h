@@ -16,7 +16,7 @@ struct plan_options {
     enum level level; /* lowered to LEVEL_FUNCTION for a module without line tables */
     const struct plan_filter *filter;
     int64_t deadline;
-    bool (*cancelled)(void *context); /* polled often, from any thread; may be NULL */
+    bool (*cancelled)(void *context); /* polled from any thread; once true, stays so; or NULL */
     void *context;
 };
 

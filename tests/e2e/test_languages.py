@@ -88,6 +88,18 @@ def test_go_runs_with_its_whole_runtime_probed():
     assert coverage.functions["runtime.newstack"] and coverage.functions["runtime.gopanic"]
 
 
+def test_stripped_go_is_found_where_only_a_relocation_says():
+    toolchain = "go -buildmode=pie -ldflags=-extldflags=-fuse-ld=lld"
+    coverage = record(stripped(build("programs/with_c.go", toolchain)))
+    assert coverage.functions["main.main"] and coverage.functions["main.neverCalled"] is False
+
+
+def test_go_and_its_c_are_covered_together():
+    coverage = record(build("programs/with_c.go", "go"))
+    check_lines("programs/with_c.go", coverage=coverage)
+    assert file_names(coverage) == {"with_c.go"}
+
+
 @pytest.mark.parametrize("is_stripped", [False, True])
 def test_go_has_one_entry_for_each_call_although_stacks_grow(is_stripped):
     program = build("programs/stacks.go", "go")

@@ -73,3 +73,12 @@ def test_blocks_agree_with_callgrind(build, arguments):
     assert not {hex(address): code[address] for address in found - expected}
     # A block of nothing but a locked instruction has no safe site, and is unobserved.
     assert not {hex(at): code[at] for at in expected - found if not code[at][1].startswith("lock")}
+
+
+@each_run
+def test_the_few_probes_of_function_level_find_every_function(build, arguments):
+    covtrace("--", build("-O2"), *arguments)
+    expected = read_coverage().functions
+    covtrace("--level", "function", "--", build("-O2"), *arguments)
+    assert sum(expected.values()) > 500
+    assert read_coverage().functions.items() >= expected.items()

@@ -46,6 +46,19 @@ static void names_are_readable(UNUSED_STATE)
     assert_false(demangle_is_fragment("f.constprop.0") || demangle_is_fragment("main.colder"));
 }
 
+/* Each parameter is a pair of the one before, so the last would take gigabytes. */
+static void an_endless_name_stays_as_it_is(UNUSED_STATE)
+{
+    char name[512] = "_Z1f1PIiiE";
+    for (const char *digit = "0123456789ABCDEFGHIJKLMNOPQRSTUV"; *digit; digit++) {
+        size_t length = strlen(name);
+        snprintf(name + length, sizeof(name) - length, "S_IS%c_S%c_E", *digit, *digit);
+        if (*digit == '0')
+            assert_text(demangle(name), "f(P<int, int>, P<P<int, int>, P<int, int> >)");
+    }
+    assert_text(demangle(name), name);
+}
+
 static void toolchain_files_are_told_apart(UNUSED_STATE)
 {
     struct toolchain plain = {0}, go = {.go_root = "/opt/go/src/"}, trimmed = {.go_root = ""};
@@ -75,6 +88,7 @@ int main(void)
         cmocka_unit_test(a_reader_stops_at_the_end),
         cmocka_unit_test(paths_are_normalised),
         cmocka_unit_test(names_are_readable),
+        cmocka_unit_test(an_endless_name_stays_as_it_is),
         cmocka_unit_test(toolchain_files_are_told_apart),
         cmocka_unit_test(toolchain_functions_are_told_apart),
     };
