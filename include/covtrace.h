@@ -73,6 +73,8 @@ struct covtrace_options {
     const char *const *command; /* the command to launch */
     const char *output;         /* where to store the recording; NULL stores nothing */
     enum covtrace_level level;
+    bool branches;  /* record which way each branch went */
+    bool counts;    /* record how often each function, line and edge ran */
     bool no_follow; /* leave children out */
     bool stacks;    /* keep the stack of each function's first hit, and of each entry */
     const char *const *modules, *const *includes, *const *excludes, *const *functions; /* globs */

@@ -15,4 +15,5 @@ void layout_deinit(struct layout *layout)
     arrfree(layout->methods);
     arrfree(layout->scopes);
     arrfree(layout->points);
+    arrfree(layout->edges);
 }

@@ -1,4 +1,4 @@
-/* What a module's code consists of: files, methods and sequence points. It holds no results. */
+/* What a module's code consists of: files, methods, points and edges. It holds no results. */
 #pragma once
 
 #include <stdbool.h>
@@ -35,12 +35,24 @@ struct layout_point {
     uint32_t line;
 };
 
-/* All are stb_ds arrays. Points are in address order. */
+/*
+ * One way out of a conditional jump or a jump table. The edges of one branch are adjacent, and their
+ * paths count from 0. A conditional jump falls through on path 0, and is taken on path 1.
+ */
+struct layout_edge {
+    uint32_t point;   /* that holds the branch, and gives it its line and scope */
+    uint32_t address; /* of the branch */
+    uint32_t path;
+    uint32_t target; /* the address that it leads to */
+};
+
+/* All are stb_ds arrays. Points and edges are in address order. */
 struct layout {
     struct layout_file *files;
     struct layout_method *methods;
     struct layout_scope *scopes;
     struct layout_point *points;
+    struct layout_edge *edges; /* empty unless branches were asked for */
 };
 
 enum level {
@@ -48,7 +60,7 @@ enum level {
     LEVEL_LINE,
 };
 
-/* What is known of a point. The values are stored, so they never change. */
+/* What is known of a point or an edge. The values are stored, so they never change. */
 enum point_state {
     POINT_NOT_HIT,
     POINT_HIT,
@@ -61,6 +73,9 @@ enum point_state {
     POINT_NOT_ARMED,       /* the recording ended before the probe was armed */
     POINT_PROCESS_MISSED,  /* a process ran the module for a while without probes */
     POINT_NOT_IN_ALL_RUNS, /* one of the merged recordings did not watch it */
+    POINT_OVER_BUDGET,     /* watching it any longer would have slowed the target too much */
+    POINT_NOT_REWRITTEN,   /* the runtime would not let its method be rewritten */
+    POINT_ALREADY_RUNNING, /* a call that began before the attach went on in unwatched code */
     POINT_STATE_COUNT,
 };
 

@@ -28,6 +28,8 @@ static const char help[] =
     "  -d, --duration TIME      stop after 500ms, 30s, 5m, 2h or 7d\n"
     "  -o, --output FILE        the recording (covtrace.db)\n"
     "      --level function|line    by default lines, wherever there is debug information\n"
+    "      --branches           also which way each branch went\n"
+    "      --counts             also how often each function, line and branch ran\n"
     "      --module GLOB        programs and libraries, by path or file name; by default the\n"
     "                           program, and those outside the system's folders\n"
     "      --include GLOB       source paths to keep; by default all but the toolchain's\n"
@@ -68,6 +70,8 @@ int command_record(int count, char **arguments, struct error *error)
         SESSION_OPTIONS(session),
         {"output", 'o', cli_text, &session.options.output},
         {"level", 0, parse_level, &session.options.level},
+        {"branches", 0, NULL, &session.options.branches},
+        {"counts", 0, NULL, &session.options.counts},
         {"function", 0, cli_list, &session.functions},
         {"test-function", 0, cli_list, &session.test_functions},
         {"detach", 0, NULL, &session.detach},

@@ -18,6 +18,9 @@ static const struct {
     [POINT_NOT_ARMED] = {"not_armed", "the recording ended before the probe was armed"},
     [POINT_PROCESS_MISSED] = {"process_missed", "a process ran for a while without probes"},
     [POINT_NOT_IN_ALL_RUNS] = {"not_in_all_runs", "one of the merged recordings did not watch it"},
+    [POINT_OVER_BUDGET] = {"over_budget", "watching it would have slowed the target too much"},
+    [POINT_NOT_REWRITTEN] = {"not_rewritten", "its method could not be rewritten"},
+    [POINT_ALREADY_RUNNING] = {"already_running", "its method was running before the attach"},
 };
 _Static_assert(COUNT_OF(reasons) == POINT_STATE_COUNT, "every reason has its words");
 

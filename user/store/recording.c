@@ -21,6 +21,10 @@ void recorded_module_deinit(struct recorded_module *module)
     free(module->origin);
     layout_deinit(&module->layout);
     arrfree(module->states);
+    arrfree(module->edge_states);
+    arrfree(module->counts);
+    arrfree(module->edge_counts);
+    arrfree(module->calls);
     arrfree(module->partial);
     array_each(stack, module->stacks)
         recorded_stack_deinit(stack);

@@ -17,6 +17,9 @@ struct recorded_stack {
     struct recorded_frame *frames; /* innermost first */
 };
 
+/* Set in a count that is only a lower bound. */
+#define COUNT_AT_LEAST (UINT64_C(1) << 63)
+
 /*
  * All arrays in this header are stb_ds arrays. A module with an empty layout stands for one that
  * was loaded but left out: after a merge, no other recording of that build can then say "not hit".
@@ -27,6 +30,9 @@ struct recorded_module {
     enum level level;
     struct layout layout;
     uint8_t *states; /* an enum point_state for each point */
+    uint8_t *edge_states; /* the same for each edge */
+    /* How often each point and edge ran, and each method was entered. All NULL without counts. */
+    uint64_t *counts, *edge_counts, *calls;
     struct recorded_stack *stacks;
     /* The store and merging fill these in; the recorder leaves them NULL. */
     char *origin;     /* equal for modules that were recorded together */
