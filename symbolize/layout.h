@@ -36,8 +36,8 @@ struct layout_point {
 };
 
 /*
- * One way out of a conditional jump or a jump table. The edges of one branch are adjacent, and their
- * paths count from 0. A conditional jump falls through on path 0, and is taken on path 1.
+ * One way out of a conditional jump or a jump table. The edges of one branch are adjacent, and
+ * their paths count from 0. A conditional jump falls through on path 0, and is taken on path 1.
  */
 struct layout_edge {
     uint32_t point;   /* that holds the branch, and gives it its line and scope */
@@ -76,6 +76,7 @@ enum point_state {
     POINT_OVER_BUDGET,     /* watching it any longer would have slowed the target too much */
     POINT_NOT_REWRITTEN,   /* the runtime would not let its method be rewritten */
     POINT_ALREADY_RUNNING, /* a call that began before the attach went on in unwatched code */
+    POINT_BYPASSED,        /* only in reports: its line ran, but took none of the watched edges */
     POINT_STATE_COUNT,
 };
 

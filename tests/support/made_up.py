@@ -5,32 +5,42 @@ import os
 import sqlite3
 import zlib
 from contextlib import closing
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 SCHEMA = """
 PRAGMA application_id = 0x63767472; PRAGMA user_version = 1; PRAGMA synchronous = OFF;
 CREATE TABLE recording(began, ended, finished);
 CREATE TABLE modules(id INTEGER PRIMARY KEY, path, identity, origin, level, layout);
-CREATE TABLE results(module INTEGER PRIMARY KEY, hits, reasons, stacks);
+CREATE TABLE results(module INTEGER PRIMARY KEY, hits, reasons, stacks, edges, counts);
 CREATE TABLE processes(host, name, pid, count, began, ended, watched, from_start);
 CREATE TABLE notes(text);
 CREATE TABLE spans(id INTEGER PRIMARY KEY, name);
 CREATE TABLE span_groups(id INTEGER PRIMARY KEY, runs);
 """
 KERNEL_REFUSED = 4
+STATES = {".": 0, "H": 1, "?": KERNEL_REFUSED}
+AT_LEAST = 1 << 63
 POINT_SIZE = 4
 BEGAN, ENDED = 1_700_000_000 * 10**9, 1_700_000_090 * 10**9
 
 
 @dataclass
 class Function:
-    """`states` has a character for each line from `line` on: H, . (not hit), ? or a space."""
+    """`states` has a character for each line from `line` on: H, . (not hit), ? or a space.
+
+    `branches` maps a line to a word of such characters for each of its branches. With `calls`, the
+    recording has counts: `counts` has one for each line with code, and one for each edge by line.
+    """
 
     name: str
     line: int
     states: str
     stack: tuple = ()  # of (function, path, line)
+    branches: dict = field(default_factory=dict)
+    calls: int | None = None
+    counts: tuple = ()
+    edge_counts: tuple = ()
 
 
 def encode(*values):
@@ -58,6 +68,26 @@ def checksum(path):
     return hashlib.md5(Path(path).read_bytes()).digest() if os.path.isfile(path) else b""
 
 
+def list_edges(methods, points):
+    """Path N of a branch leads N points beyond the next one."""
+    return [
+        (point, branch, path, state)
+        for point, (_, scope, line, _) in enumerate(points)
+        for branch, word in enumerate(methods[scope][1].branches.get(line, "").split())
+        for path, state in enumerate(word)
+    ]
+
+
+def counts(functions):
+    lists = [
+        [count for function in functions for count in function.counts],
+        [count for function in functions for count in function.edge_counts],
+        [function.calls for function in functions if function.calls is not None],
+    ]
+    rotated = [[count % AT_LEAST * 2 + count // AT_LEAST for count in each] for each in lists]
+    return blob(b"".join(encode(len(each), *each) for each in rotated))
+
+
 def layout(paths, methods, points):
     values = [len(paths), *(value for path in paths for value in (path, checksum(path)))]
     values.append(len(methods))
@@ -74,6 +104,16 @@ def layout(paths, methods, points):
             change(last_line, line),
         ]
         last_scope, last_line = scope, line
+    edges = list_edges(methods, points)
+    values.append(len(edges))
+    last_point = last_address = 0
+    for point, branch, path, _ in edges:
+        values.append(path == 0)
+        if path == 0:
+            address = point * POINT_SIZE + branch
+            values += [change(last_point, point), change(last_address, address)]
+            last_point, last_address = point, address
+        values.append(change(last_address, (point + 1 + path) * POINT_SIZE))
     return blob(encode(*values))
 
 
@@ -90,7 +130,13 @@ def results(methods, points):
         for index, (_, function) in enumerate(methods)
         if function.stack
     ]
-    return blob(hits), blob(encode(*reasons)), blob(encode(len(stacks)) + b"".join(stacks))
+    return (
+        blob(hits),
+        blob(encode(*reasons)),
+        blob(encode(len(stacks)) + b"".join(stacks)),
+        blob(bytes(STATES[edge[3]] for edge in list_edges(methods, points))),
+        counts([function for _, function in methods]),
+    )
 
 
 def runs(paths, points, tests):
@@ -155,3 +201,28 @@ def shop(output="covtrace.db", **options):
     tests = {"adds": {cart: [1, 2, 5, 20, 21]}, "idles": {cart: [20, 23]}}
     record(output, files, **{"tests": tests, **options})
     return cart, tax
+
+
+def busy_shop(output="covtrace.db", **options):
+    """A file with branches in every state, and exact and inexact counts."""
+    functions = [
+        Function(
+            "add",
+            1,
+            "HH.H",
+            branches={2: "H. HH", 3: ".."},
+            calls=1200,
+            counts=(1200, 34_567_890, 0, 1200),
+            edge_counts=(34_567_890, 0, 34_566_690, 1200, 0, 0),
+        ),
+        Function(
+            "serve",
+            10,
+            "HH?H",
+            branches={11: "H?.H", 12: "??"},
+            calls=AT_LEAST + 7,
+            counts=(AT_LEAST + 7, 9, 0, 1),
+            edge_counts=(5, 0, 0, AT_LEAST + 4, 0, 0),
+        ),
+    ]
+    record(output, {source("shop/cart.c"): functions}, **options)

@@ -1,22 +1,9 @@
 /* Merging does not depend on order, and the view never says "not hit" of what was not watched. */
-#include "user/store/merge.h"
-
 #include "tests/unit/recordings.h"
 
 enum {
     SEEDS = 200,
 };
-
-/* Consumes both. The result has been through the store, as after covtrace merge. */
-static struct recording merged(struct recording one, struct recording other)
-{
-    pass_through_store(&one);
-    pass_through_store(&other);
-    recording_merge(&one, &other);
-    recording_deinit(&other);
-    pass_through_store(&one);
-    return one;
-}
 
 /* Consumes both. */
 static void assert_equivalent(struct recording one, struct recording other, unsigned seed)

@@ -3,6 +3,8 @@
 
 #include <string.h>
 
+#include "user/store/merge.h"
+
 struct recorded_module *add_module(struct recording *recording, const char *identity,
                                    const char *source, uint8_t checksum)
 {
@@ -35,6 +37,16 @@ void add_point(struct recorded_module *module, uint32_t address, uint32_t scope,
     arrput(module->states, state);
 }
 
+void add_edge(struct recorded_module *module, uint32_t path, uint32_t target,
+              enum point_state state)
+{
+    struct layout *layout = &module->layout;
+    struct layout_edge edge = {arrlenu(layout->points) - 1, arrlast(layout->points).address, path,
+                               target};
+    arrput(layout->edges, edge);
+    arrput(module->edge_states, state);
+}
+
 static enum point_state random_state(unsigned *seed)
 {
     int roll = rand_r(seed) % 16;
@@ -53,24 +65,50 @@ static void add_random_stack(struct recorded_module *module, uint32_t method, un
     arrput(module->stacks, stack);
 }
 
+/* A few are lower bounds, and a few so large that a sum of two saturates. */
+static uint64_t *random_counts(const uint8_t *states, size_t length, unsigned *seed)
+{
+    uint64_t *counts = NULL;
+    for (size_t index = 0; index < length; index++) {
+        uint64_t count = rand_r(seed) % 8 ? 1 + (uint64_t)rand_r(seed) % 999 : INT64_MAX - 500;
+        count = states[index] == POINT_HIT ? count : 0;
+        arrput(counts, count && rand_r(seed) % 8 == 0 ? count | COUNT_AT_LEAST : count);
+    }
+    return counts;
+}
+
+static void add_random_counts(struct recorded_module *module, unsigned *seed)
+{
+    SCOPED_MEMORY uint8_t *methods = method_states(&module->layout, module->states);
+    module->counts = random_counts(module->states, arrlenu(module->states), seed);
+    module->edge_counts = random_counts(module->edge_states, arrlenu(module->edge_states), seed);
+    module->calls = random_counts(methods, arrlenu(module->layout.methods), seed);
+}
+
 static void add_random_module(struct recording *recording, int build, unsigned *seed)
 {
     char identity[] = {'a' + build, '\0'};
     struct recorded_module *module =
         add_module(recording, identity, "/none/shared.c", rand_r(seed) % 3);
     module->level = rand_r(seed) % 5 ? LEVEL_LINE : LEVEL_FUNCTION;
+    bool has_branches = rand_r(seed) % 4;
     uint32_t filtered_out = rand_r(seed) % 4 ? LAYOUT_NONE : 2;
     for (uint32_t method = 0; method < 6; method++) {
         if (method == filtered_out)
             continue;
         char name[] = {'f', '0' + method, '\0'};
         uint32_t scope = add_method(module, name, 1 + 10 * method, method == 1 ? 0 : LAYOUT_NONE);
-        for (uint32_t point = 0; point < 4; point++)
+        for (uint32_t point = 0; point < 4; point++) {
             add_point(module, 64 * method + 4 * point, scope, 1 + 10 * method + (point + build) % 3,
                       random_state(seed));
+            for (uint32_t path = 0; has_branches && point % 2 && path < 2 + method % 2; path++)
+                add_edge(module, path, 64 * method + 4 * path, random_state(seed));
+        }
         if (rand_r(seed) % 3 == 0)
             add_random_stack(module, scope, seed);
     }
+    if (rand_r(seed) % 4)
+        add_random_counts(module, seed);
 }
 
 static void add_random_span(struct recording *recording, unsigned *seed)
@@ -133,6 +171,16 @@ void pass_through_store(struct recording *recording)
     recording_deinit(recording);
     store_read(recording, scratch_path(), &error);
     assert_string_equal(error.message, "");
+}
+
+struct recording merged(struct recording one, struct recording other)
+{
+    pass_through_store(&one);
+    pass_through_store(&other);
+    recording_merge(&one, &other);
+    recording_deinit(&other);
+    pass_through_store(&one);
+    return one;
 }
 
 char *report_text(const struct recording *recording, format_writer *write,

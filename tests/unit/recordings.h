@@ -26,7 +26,12 @@ uint32_t add_method(struct recorded_module *module, const char *name, uint32_t l
 void add_point(struct recorded_module *module, uint32_t address, uint32_t scope, uint32_t line,
                enum point_state state);
 
-/* The same seed gives the same recording, of a few builds with a few filters and levels. */
+/* Adds an edge to the last point. Path 0 starts a branch. */
+void add_edge(struct recorded_module *module, uint32_t path, uint32_t target,
+              enum point_state state);
+
+/* The same seed gives the same recording, of a few builds with a few filters, levels and options.
+ */
 struct recording random_recording(unsigned seed);
 
 /* A path for a file that is removed when the test program ends. */
@@ -34,6 +39,9 @@ const char *scratch_path(void);
 
 /* Replaces a recording by what the store gives back for it. */
 void pass_through_store(struct recording *recording);
+
+/* Consumes both. The result has been through the store, as after covtrace merge. */
+struct recording merged(struct recording one, struct recording other);
 
 /* The text of a report, which the caller frees. `options` may be NULL. */
 char *report_text(const struct recording *recording, format_writer *write,

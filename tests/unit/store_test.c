@@ -151,15 +151,14 @@ static void damage(const char *table, const char *column, unsigned seed)
 
 static void a_damaged_blob_is_refused_or_reported_on_safely(UNUSED_STATE)
 {
-    static const char *const columns[][2] = {{"modules", "layout"},
-                                             {"results", "reasons"},
-                                             {"results", "stacks"},
-                                             {"span_groups", "runs"}};
+    static const char *const columns[][2] = {{"modules", "layout"}, {"results", "reasons"},
+                                             {"results", "stacks"}, {"results", "edges"},
+                                             {"results", "counts"}, {"span_groups", "runs"}};
     format_writer *const writers[] = {write_functions, write_json,      write_lcov,
                                       write_cobertura, write_opencover, write_drcov,
                                       write_never_run, write_source};
     size_t refused = 0, accepted = 0;
-    for (unsigned seed = 0; seed < 400; seed++) {
+    for (unsigned seed = 0; seed < 480; seed++) {
         struct error error = {0};
         SCOPED(recording_deinit) struct recording recording = random_recording(seed);
         assert_int_equal(store_write(&recording, scratch_path(), &error), 0);

@@ -11,12 +11,19 @@ static void count(struct coverage *coverage)
         if (function_encloses(function, line) && line->number > function->last_line)
             function->last_line = line->number;
         tally_count(&coverage->files[line->file].line_tally, line->state);
+        struct tally branches = edges_tally(line->edges);
+        tally_add(&function->branches, branches);
+        tally_add(&coverage->files[line->file].branch_tally, branches);
+        coverage->has_counts |= line->count != COUNT_UNKNOWN;
     }
-    array_each(function, coverage->functions)
+    array_each(function, coverage->functions) {
         tally_count(&coverage->files[function->file].function_tally, function->state);
+        coverage->has_counts |= function->count != COUNT_UNKNOWN;
+    }
     array_each(file, coverage->files) {
         tally_add(&coverage->line_tally, file->line_tally);
         tally_add(&coverage->function_tally, file->function_tally);
+        tally_add(&coverage->branch_tally, file->branch_tally);
     }
 }
 
@@ -29,6 +36,7 @@ int coverage_init(struct coverage *coverage, const struct recording *recording,
         return -1;
     coverage_gather_functions(coverage);
     coverage_gather_lines(coverage);
+    coverage_gather_branches(coverage);
     coverage_settle_files(coverage);
     count(coverage);
     return 0;
@@ -58,6 +66,10 @@ void coverage_deinit(struct coverage *coverage)
         free(module->path);
         free(module->states);
         free(module->partial);
+        free(module->edge_states);
+        free(module->edge_counts);
+        arrfree(module->counts);
+        arrfree(module->calls);
         free(module->files);
         free(module->functions);
         free(module->lines);
@@ -66,6 +78,7 @@ void coverage_deinit(struct coverage *coverage)
         free(file->location);
         free(file->path);
         arrfree(file->excluded);
+        arrfree(file->excluded_branches);
     }
     array_each(function, coverage->functions) {
         free(function->name);
@@ -76,6 +89,7 @@ void coverage_deinit(struct coverage *coverage)
     arrfree(coverage->files);
     arrfree(coverage->functions);
     arrfree(coverage->lines);
+    arrfree(coverage->edges);
     free(coverage->chosen_spans);
     free(coverage->root);
 }

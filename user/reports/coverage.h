@@ -14,13 +14,30 @@ struct tally {
     size_t hit, missed, unobserved;
 };
 
+/* One way out of a branch. A new branch starts at each edge with path 0. */
+struct covered_edge {
+    uint64_t count;
+    uint32_t path;
+    uint32_t target_line; /* where it leads in the same file, or 0 */
+    uint8_t state;
+};
+
+/* The edges of a line, or of one of its branches. */
+struct edges {
+    struct covered_edge *begin, *end;
+};
+
+/* Here and in edges and functions, `count` is as in counts.h, and COUNT_UNKNOWN without counts. */
 struct covered_line {
+    uint64_t count;
+    struct edges edges;
     uint32_t file;
     uint32_t number;
     uint32_t function; /* the one that owns it; one that encloses it, if any has code there */
     uint32_t next;     /* the next line of that function, or LAYOUT_NONE */
     uint8_t state;
-    bool partial; /* some of its code was not watched, or not in every run */
+    bool partial;              /* some of its code was not watched, or not in every run */
+    bool ran_without_branches; /* it may have run where no branch was watched */
 };
 
 struct covered_function {
@@ -35,7 +52,8 @@ struct covered_function {
     uint8_t state;
     bool ran_without_lines; /* it may have run where only functions were watched */
     uint64_t size;          /* bytes of code, with what is inlined into it */
-    struct tally lines;
+    uint64_t count;         /* of its calls */
+    struct tally lines, branches;
     const struct recorded_stack *stack; /* or NULL */
 };
 
@@ -48,7 +66,7 @@ struct covered_file {
     const struct layout_file *version;
     const char *origin; /* tells versions apart when there is no checksum */
     enum source_status status;
-    struct line_range *excluded;
+    struct line_range *excluded, *excluded_branches;
     const struct patch_file *change; /* with a patch: how it changes this file, or NULL */
     struct {
         struct covered_line *begin, *end;
@@ -56,7 +74,7 @@ struct covered_file {
     struct {
         struct covered_function *begin, *end;
     } functions;
-    struct tally line_tally, function_tally;
+    struct tally line_tally, function_tally, branch_tally; /* the last counts edges */
 };
 
 /* How a module maps to the view. An index is LAYOUT_NONE for what is left out. */
@@ -65,9 +83,13 @@ struct covered_module {
     char *path;
     uint8_t *states;  /* for each point, given the chosen spans and the other runs of the build */
     uint8_t *partial; /* for each point */
-    uint32_t *files;  /* for each of the layout's files, and last the module's own */
-    uint32_t *functions; /* for each method */
-    uint32_t *lines;     /* for each point */
+    /* Like `states`; but tests have neither edges nor counts, so with chosen spans all are NULL. */
+    uint8_t *edge_states;
+    uint64_t *edge_counts;
+    uint64_t *counts, *calls; /* stb_ds arrays, NULL without counts */
+    uint32_t *files;          /* for each of the layout's files, and last the module's own */
+    uint32_t *functions;      /* for each method */
+    uint32_t *lines;          /* for each point */
 };
 
 /* stb_ds arrays. Files are in order of path, functions and lines in order of file and line. */
@@ -80,7 +102,9 @@ struct coverage {
     struct covered_file *files;
     struct covered_function *functions;
     struct covered_line *lines;
-    struct tally line_tally, function_tally;
+    struct covered_edge *edges;
+    struct tally line_tally, function_tally, branch_tally;
+    bool has_counts;
     bool is_patch; /* only the lines that a patch changes are in the view */
 };
 
@@ -166,6 +190,34 @@ static inline void tally_add(struct tally *tally, struct tally added)
     tally->hit += added.hit;
     tally->missed += added.missed;
     tally->unobserved += added.unobserved;
+}
+
+static inline struct tally edges_tally(struct edges edges)
+{
+    struct tally tally = {0};
+    slice_each(edge, edges)
+        tally_count(&tally, edge->state);
+    return tally;
+}
+
+/* The branch that starts at `begin`; an empty one at `end`. */
+static inline struct edges branch_at(struct covered_edge *begin, const struct covered_edge *end)
+{
+    struct edges branch = {begin, begin};
+    while (branch.end != end && (branch.end == begin || branch.end->path))
+        branch.end++;
+    return branch;
+}
+
+/* Sets `branch` to the edges of each of a line's branches. */
+#define branch_each(branch, line)                                                                  \
+    for (struct edges branch = branch_at((line)->edges.begin, (line)->edges.end);                  \
+         (branch).begin != (branch).end; (branch) = branch_at((branch).end, (line)->edges.end))
+
+/* What formats that only have a number give: the count, but never 0 for a hit. */
+static inline uint64_t plain_count(enum point_state state, uint64_t count)
+{
+    return state == POINT_HIT ? count_value(count) ?: 1 : 0;
 }
 
 /* What formats without a third state give as their total. */

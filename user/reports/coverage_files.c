@@ -240,8 +240,10 @@ static void examine(struct covered_file *file, bool obeys_markers)
 {
     SCOPED(source_deinit) struct source source = {0};
     file->status = source_load(&source, file->location, file->version);
-    if (obeys_markers && source_is_usable(file->status))
-        file->excluded = source_exclusions(&source);
+    if (obeys_markers && source_is_usable(file->status)) {
+        file->excluded = source_exclusions(&source, "");
+        file->excluded_branches = source_exclusions(&source, "BR_");
+    }
 }
 
 static bool matches(char *const *globs, const struct covered_file *file, const char *root)
@@ -308,6 +310,7 @@ void coverage_settle_files(struct coverage *coverage)
         if (file->lines.begin == file->lines.end && file->functions.begin == file->functions.end) {
             free(file->location);
             arrfree(file->excluded);
+            arrfree(file->excluded_branches);
             continue;
         }
         slice_each(line, file->lines)

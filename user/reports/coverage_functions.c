@@ -68,7 +68,12 @@ static void list_copies(struct copy **copies, const struct coverage *coverage,
             .ran_without_lines =
                 module->recorded->level != LEVEL_LINE && states[index] != POINT_NOT_HIT,
             .size = sizes[index],
+            .count = count_at(module->calls, index),
         };
+        if (state_is_unobserved(function.state))
+            function.count |= COUNT_AT_LEAST;
+        if (count_value(function.count))
+            function.state = POINT_HIT;
         module->functions[index] = LAYOUT_NONE;
         if (has_points[index] &&
             (has_lines[index] || coverage_keeps(coverage, function.file, function.line)))
@@ -119,12 +124,14 @@ static void fold_copies(struct coverage *coverage, const struct copy *copies)
             struct covered_function added = copy->function;
             added.name = unique_name(&taken, copy->method->name);
             added.title = text_printable(copy->method->title);
+            added.count = 0;
             added.last_line = added.line;
             added.first_owned = LAYOUT_NONE;
             arrput(coverage->functions, added);
         }
         struct covered_function *function = &arrlast(coverage->functions);
         function->state = state_join(function->state, copy->function.state);
+        function->count = count_add(function->count, copy->function.count);
         function->ran_without_lines |= copy->function.ran_without_lines;
         if (copy->function.size > function->size)
             function->size = copy->function.size;

@@ -76,11 +76,45 @@ static void add_point(struct coverage *coverage, const struct place *place)
         state = POINT_NOT_IN_ALL_RUNS;
     line->state = state_join(line->state, state);
     line->partial |= module->partial[place->point] || state_is_unobserved(state);
+    line->ran_without_branches |= coverage->functions[function].ran_without_lines ||
+                                  (!layout->edges && state != POINT_NOT_HIT);
     if (line->function == LAYOUT_NONE ||
         (function != line->function &&
          claim(coverage, line, function) > claim(coverage, line, line->function)))
         line->function = function;
     module->lines[place->point] = line - coverage->lines;
+}
+
+/* Within a scope, a line ran as often as its busiest point. Scopes are copies, and so add up. */
+static void count_lines(struct coverage *coverage, const struct place *places)
+{
+    /* For each scope of each module, the last line that it held, and its count there. */
+    struct share {
+        uint32_t line_end;
+        uint64_t count;
+    };
+    SCOPED_ARRAY size_t *starts = NULL;
+    size_t scopes = 0;
+    array_each(module, coverage->modules) {
+        arrput(starts, scopes);
+        scopes += arrlenu(module->recorded->layout.scopes);
+    }
+    SCOPED_MEMORY struct share *shares = memory_allocate(scopes, sizeof(*shares));
+    array_each(line, coverage->lines) {
+        bool is_whole = !line->partial && !coverage->functions[line->function].ran_without_lines;
+        line->count = is_whole ? 0 : COUNT_AT_LEAST;
+    }
+    array_each(place, places) {
+        const struct covered_module *module = &coverage->modules[place->module];
+        uint32_t index = module->lines[place->point];
+        uint32_t scope = module->recorded->layout.points[place->point].scope;
+        struct share *share = &shares[starts[place->module] + scope];
+        if (share->line_end != index + 1)
+            *share = (struct share){.line_end = index + 1};
+        uint64_t larger = count_max(share->count, count_at(module->counts, place->point));
+        uint64_t *count = &coverage->lines[index].count;
+        *count = count_add(*count, larger - count_value(take(share->count, larger)));
+    }
 }
 
 void coverage_gather_lines(struct coverage *coverage)
@@ -91,12 +125,19 @@ void coverage_gather_lines(struct coverage *coverage)
     sort_places(&places);
     array_each(place, places) {
         if (place == places || place[-1].key != place->key) {
-            struct covered_line line = {
-                .file = place->key >> 32, .number = (uint32_t)place->key, .function = LAYOUT_NONE};
+            struct covered_line line = {.file = place->key >> 32,
+                                        .number = (uint32_t)place->key,
+                                        .function = LAYOUT_NONE,
+                                        .count = COUNT_UNKNOWN};
             arrput(coverage->lines, line);
         }
         add_point(coverage, place);
     }
+    bool is_counted = false;
+    array_each(module, coverage->modules)
+        is_counted |= module->counts != NULL;
+    if (is_counted)
+        count_lines(coverage, places);
     array_each(line, coverage->lines) {
         struct covered_file *file = &coverage->files[line->file];
         file->lines.begin = file->lines.begin ?: line;

@@ -1,36 +1,23 @@
-/* The state of each point, given the chosen spans and what other runs of its build watched. */
+/* The state of each point and edge, given the chosen spans and the other runs of its build. */
 #include <fnmatch.h>
 #include <string.h>
 
 #include "base/text.h"
 #include "user/reports/steps.h"
 
-uint8_t *method_states(const struct layout *layout, const uint8_t *point_states)
-{
-    SCOPED_MEMORY uint8_t *scopes = memory_allocate(arrlenu(layout->scopes), 1);
-    array_each(point, layout->points)
-        scopes[point->scope] =
-            state_join(scopes[point->scope], point_states[point - layout->points]);
-    uint8_t *methods = memory_allocate(arrlenu(layout->methods), 1);
-    for (size_t index = arrlenu(layout->scopes); index-- > 0;) {
-        const struct layout_scope *scope = &layout->scopes[index];
-        methods[scope->method] = state_join(methods[scope->method], scopes[index]);
-        if (scope->parent != LAYOUT_NONE)
-            scopes[scope->parent] = state_join(scopes[scope->parent], scopes[index]);
-    }
-    return methods;
-}
+#define compare_arrays(one, other)                                                                 \
+    (ORDER(arrlenu(one), arrlenu(other))                                                           \
+         ?: arrlenu(one) ? memcmp(one, other, arrlenu(one) * sizeof(*(one)))                       \
+                         : 0)
 
 static int compare_modules(const void *left, const void *right)
 {
     const struct recorded_module *one = ((const struct covered_module *)left)->recorded;
     const struct recorded_module *other = ((const struct covered_module *)right)->recorded;
-    size_t count = arrlenu(one->layout.points);
     int order = strcmp(one->path, other->path) ?: strcmp(one->identity, other->identity);
-    order = order ?: ORDER(one->level, other->level) ?: ORDER(count, arrlenu(other->layout.points));
-    if (order || !count)
-        return order;
-    return memcmp(one->layout.points, other->layout.points, count * sizeof(*one->layout.points));
+    order = order ?: ORDER(one->level, other->level);
+    order = order ?: compare_arrays(one->layout.points, other->layout.points);
+    return order ?: compare_arrays(one->layout.edges, other->layout.edges);
 }
 
 static void *copy_bytes(const uint8_t *bytes, size_t count)
@@ -56,6 +43,38 @@ static void list_modules(struct coverage *coverage)
     arrsetlen(coverage->module_indexes, arrlenu(all));
     array_each(module, coverage->modules)
         coverage->module_indexes[module->recorded - all] = module - coverage->modules;
+}
+
+/* A checkpoint can catch a count or an edge before the hit that it implies, or the other way round.
+ */
+static uint64_t reconcile(uint8_t *state, uint64_t count)
+{
+    if (state_is_unobserved(*state))
+        count |= COUNT_AT_LEAST;
+    if (count_value(count))
+        *state = POINT_HIT;
+    return *state == POINT_HIT && count == 0 ? 1 | COUNT_AT_LEAST : count;
+}
+
+static void copy_edges_and_counts(struct covered_module *module)
+{
+    const struct recorded_module *recorded = module->recorded;
+    size_t edges = arrlenu(recorded->layout.edges);
+    module->edge_states = copy_bytes(recorded->edge_states, edges);
+    module->edge_counts = memory_allocate(edges, sizeof(*module->edge_counts));
+    for (size_t edge = 0; edge < edges; edge++) {
+        module->edge_counts[edge] =
+            reconcile(&module->edge_states[edge], count_at(recorded->edge_counts, edge));
+        uint32_t point = recorded->layout.edges[edge].point;
+        if (module->edge_states[edge] == POINT_HIT) {
+            module->partial[point] |= state_is_unobserved(module->states[point]);
+            module->states[point] = POINT_HIT;
+        }
+    }
+    array_each(count, recorded->counts)
+        arrput(module->counts, reconcile(&module->states[count - recorded->counts], *count));
+    array_each(count, recorded->calls)
+        arrput(module->calls, *count);
 }
 
 /* A name such as "sum[1]" is taken as it stands before it is taken as a glob. */
@@ -106,26 +125,48 @@ static uint8_t *testimony(const struct covered_module *module)
     return states;
 }
 
-static enum point_state state_at(const struct layout_point *points, const uint8_t *states,
-                                 uint64_t place)
-{
-    size_t after = array_lower_bound(points, address, place + 1);
-    if (after && place - points[after - 1].address < (points[after - 1].size ?: 1))
-        return states[after - 1];
-    return POINT_NOT_IN_ALL_RUNS;
-}
-
 /* A point stays "not hit" only if the other run watched its address too, and saw nothing. */
-static void weigh(struct covered_module *module, const struct layout_point *other_points,
-                  const uint8_t *other_states)
+static void weigh_points(struct covered_module *module, const struct layout_point *other_points,
+                         const uint8_t *other_states)
 {
-    const struct layout_point *points = module->recorded->layout.points;
-    for (size_t point = 0; point < arrlenu(points); point++) {
-        enum point_state other = state_at(other_points, other_states, points[point].address);
+    const struct layout *layout = &module->recorded->layout;
+    SCOPED_MEMORY uint8_t *absent = memory_allocate(arrlenu(layout->points), 1);
+    for (size_t point = 0; point < arrlenu(layout->points); point++) {
+        const struct layout_point *twin = point_at(other_points, layout->points[point].address);
+        enum point_state other = twin ? other_states[twin - other_points] : POINT_NOT_IN_ALL_RUNS;
+        absent[point] = !twin;
         if (module->states[point] == POINT_HIT)
             module->partial[point] |= state_is_unobserved(other);
         else if (other != POINT_NOT_HIT)
             module->states[point] = POINT_NOT_IN_ALL_RUNS;
+    }
+    SCOPED_MEMORY uint8_t *absent_methods = method_states(layout, absent);
+    array_each(count, module->calls)
+        if (absent_methods[count - module->calls])
+            *count |= COUNT_AT_LEAST;
+}
+
+static enum point_state state_of_edge(const struct recorded_module *module,
+                                      const struct layout_edge *edge)
+{
+    const struct layout_edge *edges = module->layout.edges;
+    size_t index = array_lower_bound(edges, address, edge->address) + edge->path;
+    if (index >= arrlenu(edges) || edges[index].address != edge->address ||
+        edges[index].target != edge->target || module->level != LEVEL_LINE)
+        return POINT_NOT_IN_ALL_RUNS;
+    return module->edge_states[index];
+}
+
+static void weigh_edges(struct covered_module *module, const struct recorded_module *other)
+{
+    const struct layout_edge *edges = module->recorded->layout.edges;
+    for (size_t edge = 0; module->edge_states && edge < arrlenu(edges); edge++) {
+        enum point_state state = state_of_edge(other, &edges[edge]);
+        if (state != POINT_NOT_HIT)
+            module->edge_states[edge] =
+                state_join(module->edge_states[edge], POINT_NOT_IN_ALL_RUNS);
+        if (state_is_unobserved(state))
+            module->edge_counts[edge] |= COUNT_AT_LEAST;
     }
 }
 
@@ -145,9 +186,12 @@ static void weigh_siblings(struct coverage *coverage)
                 testimonies[module - modules] = testimony(module);
     array_each(other, modules) {
         SCOPED_MEMORY uint8_t *states = testimonies[other - modules];
-        array_each(module, modules)
-            if (states && are_siblings(module, other))
-                weigh(module, other->recorded->layout.points, states);
+        array_each(module, modules) {
+            if (states && are_siblings(module, other)) {
+                weigh_points(module, other->recorded->layout.points, states);
+                weigh_edges(module, other->recorded);
+            }
+        }
     }
 }
 
@@ -163,6 +207,9 @@ int coverage_gather_points(struct coverage *coverage, char *const *tests, struct
                             "no test is called '%s'; covtrace report --format tests lists them",
                             *test);
         keep_chosen_hits(coverage);
+    } else {
+        array_each(module, coverage->modules)
+            copy_edges_and_counts(module);
     }
     weigh_siblings(coverage);
     return 0;

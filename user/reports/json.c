@@ -43,17 +43,23 @@ static json_t *json_tally(struct tally tally)
                      "unobserved", (json_int_t)tally.unobserved);
 }
 
-static json_t *json_totals(struct tally lines, struct tally functions)
+static json_t *json_totals(struct tally lines, struct tally functions, struct tally branches)
 {
-    return json_pack("{soso}", "lines", json_tally(lines), "functions", json_tally(functions));
+    return json_pack("{sososo}", "lines", json_tally(lines), "functions", json_tally(functions),
+                     "branches", json_tally(branches));
 }
 
-static void set_state(json_t *object, enum point_state state)
+static void set_result(json_t *object, enum point_state state, uint64_t count)
 {
     json_object_set_new(object, "state",
                         json_string(state == POINT_NOT_HIT ? "not_hit" : state_name(state)));
     if (state_is_unobserved(state))
         json_object_set_new(object, "reason", json_string(reason_key(state)));
+    if (count == COUNT_UNKNOWN)
+        return;
+    json_object_set_new(object, "count", json_integer(count_value(count)));
+    if (count_is_bound(count))
+        json_object_set_new(object, "at_least", json_true());
 }
 
 /* Many lines are run by the same tests, so each set of tests is written once. */
@@ -93,7 +99,9 @@ static json_t *json_function(struct document *document, const struct covered_fun
         json_pack("{sssssIsIsIso}", "name", function->name, "title", function->title, "line",
                   (json_int_t)function->line, "last_line", (json_int_t)function->last_line, "bytes",
                   (json_int_t)function->size, "lines", json_tally(function->lines));
-    set_state(object, function->state);
+    if (tally_total(function->branches))
+        json_object_set_new(object, "branches", json_tally(function->branches));
+    set_result(object, function->state, function->count);
     set_tests(document, object, document->spans.functions,
               function - document->coverage->functions);
     if (function->stack)
@@ -101,11 +109,28 @@ static json_t *json_function(struct document *document, const struct covered_fun
     return object;
 }
 
+static json_t *json_branches(const struct covered_line *line)
+{
+    json_t *branches = json_array(), *branch = NULL;
+    slice_each(edge, line->edges) {
+        if (edge->path == 0)
+            json_array_append_new(branches, branch = json_array());
+        json_t *object = json_object();
+        set_result(object, edge->state, edge->count);
+        if (edge->target_line)
+            json_object_set_new(object, "to", json_integer(edge->target_line));
+        json_array_append_new(branch, object);
+    }
+    return branches;
+}
+
 static json_t *json_line(struct document *document, const struct covered_line *line)
 {
     json_t *object = json_object();
     json_object_set_new(object, "line", json_integer(line->number));
-    set_state(object, line->state);
+    set_result(object, line->state, line->count);
+    if (line->edges.begin)
+        json_object_set_new(object, "branches", json_branches(line));
     set_tests(document, object, document->spans.lines, line - document->coverage->lines);
     return object;
 }
@@ -131,8 +156,8 @@ static json_t *json_file(struct document *document, const struct covered_file *f
                      json_text(file->version->path ?: file->location), "source",
                      file->is_module ? "none" : source_status_name(file->status), "md5",
                      json_checksum(file->version), "totals",
-                     json_totals(file->line_tally, file->function_tally), "functions", functions,
-                     "lines", lines);
+                     json_totals(file->line_tally, file->function_tally, file->branch_tally),
+                     "functions", functions, "lines", lines);
 }
 
 static json_t *json_modules(const struct coverage *coverage)
@@ -185,7 +210,7 @@ static json_t *json_heading(const struct coverage *coverage)
         "changed_lines_only", coverage->is_patch, "modules", json_modules(coverage), "processes",
         json_processes(recording), "notes", json_texts(recording->notes), "caveats",
         json_texts(caveats), "reasons", json_reasons(), "totals",
-        json_totals(coverage->line_tally, coverage->function_tally));
+        json_totals(coverage->line_tally, coverage->function_tally, coverage->branch_tally));
     strings_free(caveats);
     return heading;
 }

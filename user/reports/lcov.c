@@ -9,6 +9,7 @@
  * a function starts at its first watched line.
  */
 #include <ctype.h>
+#include <inttypes.h>
 
 #include "user/reports/formats.h"
 #include "user/reports/span_index.h"
@@ -16,6 +17,7 @@
 /* The functions that start on one line. */
 struct group {
     const struct covered_function *begin, *end;
+    uint64_t calls;
     bool hit;
     bool fits;
     uint32_t line; /* where they are written; 0 if there is no place */
@@ -30,6 +32,7 @@ static struct group *list_groups(const struct covered_file *file)
         if (!groups || arrlast(groups).line != function->line)
             arrput(groups, ((struct group){.begin = function, .line = function->line}));
         arrlast(groups).end = function + 1;
+        arrlast(groups).calls = count_add(arrlast(groups).calls, function->count);
         arrlast(groups).hit |= function->state == POINT_HIT;
     }
     return groups;
@@ -77,19 +80,50 @@ static void write_functions_of(FILE *stream, const struct group *groups)
         slice_each(function, *group) {
             if (!group->line || state_is_unobserved(function->state))
                 continue;
-            fprintf(stream, "FN:%u,%s\nFNDA:%d,%s\n", group->line, function->name,
-                    function->state == POINT_HIT, function->name);
+            fprintf(stream, "FN:%u,%s\nFNDA:%" PRIu64 ",%s\n", group->line, function->name,
+                    plain_count(function->state, function->count), function->name);
             tally_count(&tally, function->state);
         }
     }
     fprintf(stream, "FNF:%zu\nFNH:%zu\n", tally_watched(tally), tally.hit);
 }
 
-static void write_line(FILE *stream, struct tally *tally, uint32_t number, enum point_state state)
+static void write_line(FILE *stream, struct tally *tally, uint32_t number, enum point_state state,
+                       uint64_t count)
 {
     if (!state_is_unobserved(state))
-        fprintf(stream, "DA:%u,%d\n", number, state == POINT_HIT);
+        fprintf(stream, "DA:%u,%" PRIu64 "\n", number, plain_count(state, count));
     tally_count(tally, state);
+}
+
+/* Blocks and their branches are numbered without gaps. "-" says that a block never ran. */
+static void write_branches_of(FILE *stream, const struct covered_line *line)
+{
+    uint32_t block = 0;
+    branch_each(branch, line) {
+        struct tally tally = edges_tally(branch);
+        uint32_t number = 0;
+        slice_each(edge, branch) {
+            if (state_is_unobserved(edge->state))
+                continue;
+            fprintf(stream, "BRDA:%u,%u,%u,", line->number, block, number++);
+            if (tally.hit)
+                fprintf(stream, "%" PRIu64 "\n", plain_count(edge->state, edge->count));
+            else
+                fputs("-\n", stream);
+        }
+        block += number > 0;
+    }
+}
+
+static void write_branches(FILE *stream, const struct covered_file *file)
+{
+    if (!tally_watched(file->branch_tally))
+        return;
+    slice_each(line, file->lines)
+        write_branches_of(stream, line);
+    fprintf(stream, "BRF:%zu\nBRH:%zu\n", tally_watched(file->branch_tally),
+            file->branch_tally.hit);
 }
 
 static void end_record(FILE *stream, struct tally lines)
@@ -108,13 +142,15 @@ static void write_file(FILE *stream, const struct covered_file *file)
     }
     fprintf(stream, "TN:\nSF:%s\n", file->path);
     write_functions_of(stream, groups);
+    write_branches(stream, file);
     struct tally lines = {0};
     slice_each(line, file->lines)
-        write_line(stream, &lines, line->number, line->state);
+        write_line(stream, &lines, line->number, line->state, line->count);
     /* genhtml drops a file without lines, so the first line of each function stands for it. */
     array_each(group, groups)
         if (!has_lines)
-            write_line(stream, &lines, group->line, group->hit ? POINT_HIT : POINT_NOT_HIT);
+            write_line(stream, &lines, group->line, group->hit ? POINT_HIT : POINT_NOT_HIT,
+                       group->calls);
     end_record(stream, lines);
 }
 
@@ -131,7 +167,7 @@ static void write_test(FILE *stream, const struct coverage *coverage, const char
         const struct covered_line *line = &coverage->lines[*index];
         if (!lines.hit)
             fprintf(stream, "TN:%s\nSF:%s\n", name, coverage->files[line->file].path);
-        write_line(stream, &lines, line->number, POINT_HIT);
+        write_line(stream, &lines, line->number, POINT_HIT, COUNT_UNKNOWN);
         if (index == &arrlast(indexes) || coverage->lines[index[1]].file != line->file)
             end_record(stream, take(lines, (struct tally){0}));
     }

@@ -8,12 +8,19 @@ int coverage_gather_files(struct coverage *coverage, const struct coverage_optio
                           struct error *error);
 void coverage_gather_functions(struct coverage *coverage);
 void coverage_gather_lines(struct coverage *coverage);
+void coverage_gather_branches(struct coverage *coverage);
 
 /* Drops the files that ended up empty, and names the rest. */
 void coverage_settle_files(struct coverage *coverage);
 
-/* The state of each method of a module, in memory that the caller frees. */
-uint8_t *method_states(const struct layout *layout, const uint8_t *point_states);
+/* The point that holds an address, or NULL. */
+static inline const struct layout_point *point_at(const struct layout_point *points, uint64_t place)
+{
+    size_t after = array_lower_bound(points, address, place + 1);
+    if (after && place - points[after - 1].address < (points[after - 1].size ?: 1))
+        return &points[after - 1];
+    return NULL;
+}
 
 /* Whether markers and the patch leave a line of a file in the view. */
 static inline bool coverage_keeps(const struct coverage *coverage, uint32_t index, uint32_t line)

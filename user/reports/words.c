@@ -21,6 +21,7 @@ static const struct {
     [POINT_OVER_BUDGET] = {"over_budget", "watching it would have slowed the target too much"},
     [POINT_NOT_REWRITTEN] = {"not_rewritten", "its method could not be rewritten"},
     [POINT_ALREADY_RUNNING] = {"already_running", "its method was running before the attach"},
+    [POINT_BYPASSED] = {"bypassed", "the line ran without reaching a watched branch"},
 };
 _Static_assert(COUNT_OF(reasons) == POINT_STATE_COUNT, "every reason has its words");
 

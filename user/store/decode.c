@@ -145,6 +145,24 @@ static void get_points(struct cursor *cursor, struct layout *layout)
     }
 }
 
+static void get_edges(struct cursor *cursor, struct layout *layout)
+{
+    size_t count = get_count(cursor, sizeof(*layout->edges));
+    arrsetlen(layout->edges, count);
+    struct layout_edge last = {.path = LAYOUT_NONE};
+    array_each(edge, layout->edges) {
+        bool starts_branch = get_below(cursor, 2);
+        if (starts_branch) {
+            last.point = get_change(cursor, last.point);
+            last.address = get_change(cursor, last.address);
+        }
+        last.path = starts_branch ? 0 : last.path + 1;
+        last.target = get_change(cursor, last.address);
+        require(cursor, last.point < arrlenu(layout->points));
+        *edge = last;
+    }
+}
+
 bool decode_layout(struct layout *layout, struct blob blob)
 {
     SCOPED(cursor_deinit) struct cursor cursor = unpack(blob);
@@ -152,6 +170,7 @@ bool decode_layout(struct layout *layout, struct blob blob)
     get_methods(&cursor, layout);
     get_scopes(&cursor, layout);
     get_points(&cursor, layout);
+    get_edges(&cursor, layout);
     return is_complete(&cursor);
 }
 
@@ -178,6 +197,35 @@ bool decode_states(struct recorded_module *module, struct blob hits, struct blob
         module->partial[point] = module->states[point] == POINT_HIT;
         module->states[point] = state_join(module->states[point], reason);
     }
+    return is_complete(&cursor);
+}
+
+bool decode_edge_states(struct recorded_module *module, struct blob blob)
+{
+    SCOPED(cursor_deinit) struct cursor cursor = unpack(blob);
+    for (size_t left = arrlenu(module->layout.edges); left; left--)
+        arrput(module->edge_states, get_below(&cursor, POINT_STATE_COUNT));
+    return is_complete(&cursor);
+}
+
+static void get_counts(struct cursor *cursor, uint64_t **counts, size_t expected)
+{
+    size_t length = get_count(cursor, sizeof(**counts));
+    if (!length || !require(cursor, length == expected))
+        return;
+    arrsetlen(*counts, length);
+    array_each(count, *counts) {
+        uint64_t number = reader_uleb(&cursor->reader);
+        *count = number >> 1 | (number & 1 ? COUNT_AT_LEAST : 0);
+    }
+}
+
+bool decode_counts(struct recorded_module *module, struct blob blob)
+{
+    SCOPED(cursor_deinit) struct cursor cursor = unpack(blob);
+    get_counts(&cursor, &module->counts, arrlenu(module->layout.points));
+    get_counts(&cursor, &module->edge_counts, arrlenu(module->layout.edges));
+    get_counts(&cursor, &module->calls, arrlenu(module->layout.methods));
     return is_complete(&cursor);
 }
 

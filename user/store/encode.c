@@ -71,6 +71,22 @@ static void put_points(uint8_t **bytes, const struct layout_point *points)
     }
 }
 
+static void put_edges(uint8_t **bytes, const struct layout_edge *edges)
+{
+    put_number(bytes, arrlenu(edges));
+    struct layout_edge last = {0};
+    array_each(edge, edges) {
+        bool starts_branch = edge == edges || edge->path == 0;
+        put_number(bytes, starts_branch);
+        if (starts_branch) {
+            put_change(bytes, last.point, edge->point);
+            put_change(bytes, last.address, edge->address);
+            last = *edge;
+        }
+        put_change(bytes, last.address, edge->target);
+    }
+}
+
 uint8_t *encode_layout(const struct layout *layout, const struct layout_file *files)
 {
     uint8_t *bytes = NULL;
@@ -93,6 +109,7 @@ uint8_t *encode_layout(const struct layout *layout, const struct layout_file *fi
         put_number(&bytes, scope->parent == LAYOUT_NONE ? 0 : index - scope->parent);
     }
     put_points(&bytes, layout->points);
+    put_edges(&bytes, layout->edges);
     return pack(bytes);
 }
 
@@ -120,6 +137,31 @@ uint8_t *encode_reasons(const struct recorded_module *module)
             last = point;
         }
     }
+    return pack(bytes);
+}
+
+uint8_t *encode_edge_states(const struct recorded_module *module)
+{
+    uint8_t *bytes = NULL;
+    array_each(state, module->edge_states)
+        put_number(&bytes, *state);
+    return pack(bytes);
+}
+
+/* The flag goes to the lowest bit, so that a small lower bound is a small number. */
+static void put_counts(uint8_t **bytes, const uint64_t *counts)
+{
+    put_number(bytes, arrlenu(counts));
+    array_each(count, counts)
+        put_number(bytes, *count << 1 | count_is_bound(*count));
+}
+
+uint8_t *encode_counts(const struct recorded_module *module)
+{
+    uint8_t *bytes = NULL;
+    put_counts(&bytes, module->counts);
+    put_counts(&bytes, module->edge_counts);
+    put_counts(&bytes, module->calls);
     return pack(bytes);
 }
 

@@ -17,7 +17,8 @@ static bool layouts_equal(const struct layout *one, const struct layout *other)
 {
     if (arrlenu(one->files) != arrlenu(other->files) ||
         arrlenu(one->methods) != arrlenu(other->methods) ||
-        !arrays_equal(one->scopes, other->scopes) || !arrays_equal(one->points, other->points))
+        !arrays_equal(one->scopes, other->scopes) || !arrays_equal(one->points, other->points) ||
+        !arrays_equal(one->edges, other->edges))
         return false;
     for (size_t index = 0; index < arrlenu(one->files); index++)
         if (strcmp(one->files[index].path, other->files[index].path) != 0)
@@ -65,12 +66,40 @@ static void merge_stacks(struct recorded_module *module, struct recorded_module 
     }
 }
 
+static void add_counts(uint64_t **counts, const uint8_t *states, const uint64_t *other_counts,
+                       const uint8_t *other_states)
+{
+    while (arrlenu(*counts) < arrlenu(other_counts))
+        arrput(*counts, COUNT_UNKNOWN);
+    for (size_t index = 0; index < arrlenu(*counts); index++) {
+        uint64_t *count = &(*counts)[index];
+        *count = count_add(*count, count_at(other_counts, index));
+        if (state_is_unobserved(states[index]) || state_is_unobserved(other_states[index]))
+            *count |= COUNT_AT_LEAST;
+    }
+}
+
+/* Comes before the states are merged, since they tell what each run watched. */
+static void merge_counts(struct recorded_module *module, const struct recorded_module *other)
+{
+    add_counts(&module->counts, module->states, other->counts, other->states);
+    add_counts(&module->edge_counts, module->edge_states, other->edge_counts, other->edge_states);
+    if (!module->calls && !other->calls)
+        return;
+    SCOPED_MEMORY uint8_t *methods = method_states(&module->layout, module->states);
+    SCOPED_MEMORY uint8_t *other_methods = method_states(&other->layout, other->states);
+    add_counts(&module->calls, methods, other->calls, other_methods);
+}
+
 static void merge_module(struct recorded_module *module, struct recorded_module *other)
 {
     keep_lesser(&module->path, &other->path);
     keep_lesser(&module->origin, &other->origin);
     array_each(file, module->layout.files)
         merge_checksum(file, &other->layout.files[file - module->layout.files]);
+    merge_counts(module, other);
+    for (size_t edge = 0; edge < arrlenu(module->edge_states); edge++)
+        module->edge_states[edge] = state_join(module->edge_states[edge], other->edge_states[edge]);
     for (size_t point = 0, count = arrlenu(module->states); point < count; point++) {
         uint8_t one = module->states[point];
         uint8_t two = other->states[point];

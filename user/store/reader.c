@@ -105,7 +105,9 @@ static bool read_result(struct loader *loader, sqlite3_stmt *row)
         return false;
     struct recorded_module *module = &loader->recording->modules[loader->rows];
     return decode_states(module, column_blob(loader, row, 1), column_blob(loader, row, 2)) &&
-           decode_stacks(module, column_blob(loader, row, 3));
+           decode_stacks(module, column_blob(loader, row, 3)) &&
+           decode_edge_states(module, column_blob(loader, row, 4)) &&
+           decode_counts(module, column_blob(loader, row, 5));
 }
 
 static bool read_process(struct loader *loader, sqlite3_stmt *row)
@@ -169,7 +171,8 @@ static const char *read_tables(struct loader *loader)
         return "recording";
     if (!read_table(loader, "modules", "id, path, identity, origin, level, layout", read_module))
         return "modules";
-    if (!read_table(loader, "results", "module, hits, reasons, stacks", read_result) ||
+    if (!read_table(loader, "results", "module, hits, reasons, stacks, edges, counts",
+                    read_result) ||
         loader->rows != arrlenu(recording->modules))
         return "results";
     if (!read_table(loader, "processes",

@@ -59,3 +59,19 @@ int recorded_stack_compare(const struct recorded_stack *one, const struct record
     }
     return order;
 }
+
+uint8_t *method_states(const struct layout *layout, const uint8_t *point_states)
+{
+    SCOPED_MEMORY uint8_t *scopes = memory_allocate(arrlenu(layout->scopes), 1);
+    array_each(point, layout->points)
+        scopes[point->scope] =
+            state_join(scopes[point->scope], point_states[point - layout->points]);
+    uint8_t *methods = memory_allocate(arrlenu(layout->methods), 1);
+    for (size_t index = arrlenu(layout->scopes); index-- > 0;) {
+        const struct layout_scope *scope = &layout->scopes[index];
+        methods[scope->method] = state_join(methods[scope->method], scopes[index]);
+        if (scope->parent != LAYOUT_NONE)
+            scopes[scope->parent] = state_join(scopes[scope->parent], scopes[index]);
+    }
+    return methods;
+}

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "symbolize/layout.h"
+#include "user/store/counts.h"
 #include "user/store/spans.h"
 
 struct recorded_frame {
@@ -17,9 +18,6 @@ struct recorded_stack {
     struct recorded_frame *frames; /* innermost first */
 };
 
-/* Set in a count that is only a lower bound. */
-#define COUNT_AT_LEAST (UINT64_C(1) << 63)
-
 /*
  * All arrays in this header are stb_ds arrays. A module with an empty layout stands for one that
  * was loaded but left out: after a merge, no other recording of that build can then say "not hit".
@@ -29,7 +27,7 @@ struct recorded_module {
     char *identity; /* as binary_identity() gives it */
     enum level level;
     struct layout layout;
-    uint8_t *states; /* an enum point_state for each point */
+    uint8_t *states;      /* an enum point_state for each point */
     uint8_t *edge_states; /* the same for each edge */
     /* How often each point and edge ran, and each method was entered. All NULL without counts. */
     uint64_t *counts, *edge_counts, *calls;
@@ -76,6 +74,9 @@ void recorded_stack_deinit(struct recorded_stack *stack);
 
 /* Orders stacks, whole and short ones first. Of several for one method, the first is kept. */
 int recorded_stack_compare(const struct recorded_stack *one, const struct recorded_stack *other);
+
+/* The state of each method of a module, in memory that the caller frees. */
+uint8_t *method_states(const struct layout *layout, const uint8_t *point_states);
 
 static inline bool state_is_unobserved(enum point_state state)
 {

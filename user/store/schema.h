@@ -21,6 +21,8 @@ static inline void guard_statement(sqlite3_stmt **statement)
 uint8_t *encode_layout(const struct layout *layout, const struct layout_file *files);
 uint8_t *encode_hits(const struct recorded_module *module);
 uint8_t *encode_reasons(const struct recorded_module *module);
+uint8_t *encode_edge_states(const struct recorded_module *module);
+uint8_t *encode_counts(const struct recorded_module *module);
 uint8_t *encode_stacks(const struct recorded_stack *stacks);
 uint8_t *encode_runs(const struct span_run *runs);
 
@@ -33,6 +35,8 @@ struct blob {
 /* Each is false for a blob that is damaged or over the budget, and may leave a part filled in. */
 bool decode_layout(struct layout *layout, struct blob blob);
 bool decode_states(struct recorded_module *module, struct blob hits, struct blob reasons);
+bool decode_edge_states(struct recorded_module *module, struct blob blob);
+bool decode_counts(struct recorded_module *module, struct blob blob);
 bool decode_stacks(struct recorded_module *module, struct blob blob);
 bool decode_runs(struct span_run **runs, const struct recorded_module *modules, uint64_t members,
                  struct blob blob);

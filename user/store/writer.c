@@ -29,7 +29,8 @@ static const char schema[] =
     "CREATE TABLE recording(began INTEGER, ended INTEGER, finished INTEGER);"
     "CREATE TABLE modules(id INTEGER PRIMARY KEY, path TEXT, identity TEXT, origin TEXT,"
     " level INTEGER, layout BLOB);"
-    "CREATE TABLE results(module INTEGER PRIMARY KEY, hits BLOB, reasons BLOB, stacks BLOB);"
+    "CREATE TABLE results(module INTEGER PRIMARY KEY, hits BLOB, reasons BLOB, stacks BLOB,"
+    " edges BLOB, counts BLOB);"
     "CREATE TABLE processes(host TEXT, name TEXT, pid INTEGER, count INTEGER, began INTEGER,"
     " ended INTEGER, watched INTEGER, from_start INTEGER);"
     "CREATE TABLE notes(text TEXT);"
@@ -105,7 +106,8 @@ static void put_modules(struct store_writer *writer, const struct recorded_modul
                    {.number = module->level},
                    {.blob = layout_with_checksums(writer, &module->layout)});
         insert(writer, "results", {.number = id}, {.blob = encode_hits(module)},
-               {.blob = encode_reasons(module)}, {.blob = encode_stacks(module->stacks)});
+               {.blob = encode_reasons(module)}, {.blob = encode_stacks(module->stacks)},
+               {.blob = encode_edge_states(module)}, {.blob = encode_counts(module)});
     }
     writer->saved_modules = arrlenu(modules);
 }
