@@ -62,7 +62,8 @@ int on_fork(struct bpf_raw_tracepoint_args *context)
         return 0;
     __u32 pid = local_process_id(child);
     struct notice notice = {0};
-    if (!begin_notice(&notice, NOTICE_FORK)) {
+    /* What a container runtime forks before its exec is the runtime's own business. */
+    if (!begin_notice(&notice, NOTICE_FORK) || (notice.flags & MEMBER_STARTING)) {
         /* A member that exited while it was being added leaves its pid behind. */
         bpf_map_delete_elem(&members, &pid);
         return 0;

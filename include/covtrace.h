@@ -70,7 +70,8 @@ enum covtrace_feature {
 struct covtrace_options {
     size_t size;                /* sizeof(struct covtrace_options) */
     pid_t pid;                  /* the process to attach to, or */
-    const char *const *command; /* the command to launch */
+    const char *const *command; /* the command to launch, or */
+    bool pooled;                /* neither: see covtrace_add_process */
     const char *output;         /* where to store the recording; NULL stores nothing */
     enum covtrace_level level;
     bool branches;  /* record which way each branch went */
@@ -84,6 +85,7 @@ struct covtrace_options {
     uint32_t entry_limit; /* entries reported in a second; 1000 */
     uint32_t sample_rate; /* stack samples in a second of CPU time; none */
     uint32_t timeout_ms;  /* for the whole attach; 60 s */
+    uint32_t probe_limit; /* for all modules together; 2 million more than the first ones need */
     uint32_t avoid;       /* enum covtrace_feature bits */
 };
 
@@ -162,6 +164,7 @@ struct covtrace_status {
     uint64_t methods, methods_hit;
     uint64_t probes, probes_hit, probes_armed;
     uint64_t traps;
+    uint64_t events_dropped;  /* forks, execs and exits lost to a full buffer */
     uint64_t entries_skipped; /* seen, but over the limit or lost to a full buffer */
     uint64_t entry_pauses;    /* times that a function went unwatched for the rest of a second */
     uint64_t stacks_dropped;  /* samples, and entries with `stacks`, lost to a full buffer */
@@ -197,6 +200,25 @@ enum covtrace_phase covtrace_wait(struct covtrace *recording, enum covtrace_phas
 int covtrace_phase_descriptor(const struct covtrace *recording, enum covtrace_phase phase);
 
 void covtrace_status(struct covtrace *recording, struct covtrace_status *status);
+
+enum covtrace_process_flags {
+    /* It has yet to exec the program of interest, and is armed at that exec. */
+    COVTRACE_BEFORE_EXEC = 1,
+    /* Its program is selected as a child's would be, so not if it is one of the system's. */
+    COVTRACE_AUXILIARY = 2,
+};
+
+/*
+ * Adds a process, with its children, to a pooled recording that has reached COVTRACE_RECORDING.
+ * Such a recording starts empty, outlives its processes, and touches no others. Processes of one
+ * build share one plan, and a probe that one of them hits is retired in all.
+ *
+ * A running process is armed when this returns. With COVTRACE_BEFORE_EXEC the call returns at once
+ * and sets `from_start`, unless the process has executed a program since its fork: it is then
+ * added as a running one. Adding a process again is harmless. `from_start` may be NULL.
+ */
+int covtrace_add_process(struct covtrace *recording, pid_t pid, uint32_t flags, bool *from_start,
+                         struct covtrace_error *error);
 
 /* Starts a named span. When it returns, every probe is armed again. */
 int covtrace_mark(struct covtrace *recording, const char *name, struct covtrace_error *error);

@@ -43,8 +43,9 @@ struct hit_counters {
 enum member_flags {
     MEMBER_IGNORED = 1,       /* a child that is not followed; it only gets its bytes back */
     MEMBER_SHARES_MEMORY = 2, /* with its parent, as after vfork */
-    MEMBER_STARTING = 4,      /* a launched command before its exec */
+    MEMBER_STARTING = 4,      /* a launched command or an added process, before its exec */
     MEMBER_AUDIT_AT_EXIT = 8,
+    MEMBER_AUXILIARY = 16, /* starting, and its program is not a target */
 };
 
 struct retire_request {

@@ -25,6 +25,7 @@ enum verb {
     VERB_ARMED,
     VERB_INTERRUPTED, /* a signal came before a site's block reached it */
     VERB_END_SPAN,    /* the slots that are `carried` belong to the span that ends */
+    VERB_ADD_PROCESS, /* to the keeper a command; from it, news that the process has joined */
     VERB_NOTE,
     VERB_FAIL,
     VERB_CLOSE,
@@ -34,6 +35,7 @@ enum start_descriptor {
     START_ENTRIES,       /* the ring of struct entry_event */
     START_FOLLOWER,      /* the program array that the hit program tail-calls */
     START_TRAP_CONTEXTS, /* its struct trap_context for each CPU */
+    START_MEMBERS,       /* the map of selected processes */
     START_DESCRIPTOR_COUNT,
 };
 
@@ -72,6 +74,7 @@ struct site {
 /* Only as much of `text` is sent as it holds. */
 struct request {
     uint32_t verb;
+    uint32_t tag; /* tells the echo of a command from a late one */
     union {
         struct {
             uint32_t slot_count, version;
@@ -100,6 +103,11 @@ struct request {
         struct {
             uint32_t boundary, slot;
         } end_span;
+        struct {
+            int32_t pid;
+            uint32_t flags;               /* enum member_flags */
+            uint32_t from_start, failure; /* in the echo, where `text` is the failure's message */
+        } add_process;
         struct {
             uint32_t kind;
         } fail; /* `text` is the message */

@@ -15,6 +15,7 @@
 
 enum {
     PROC_FILE_LIMIT = 256 << 20,
+    KERNEL_PF_FORKNOEXEC = 0x40,
 };
 
 int process_open(pid_t thread, const char *name, int flags)
@@ -37,10 +38,12 @@ int process_read_status(pid_t pid, struct process_status *status)
     if (!rest)
         return -1;
     snprintf(status->name, sizeof(status->name), "%.*s", (int)(rest - name - 1), name + 1);
-    return sscanf(rest, ") %*c %d %*s%*s%*s%*s%*s%*s%*s%*s%*s%*s%*s%*s%*s%*s%*s%*s%*s %" SCNu64,
-                  &status->parent, &status->start_ticks) == 2
-               ? 0
-               : -1;
+    unsigned flags;
+    if (sscanf(rest, ") %*c %d %*s%*s%*s%*s %u %*s%*s%*s%*s%*s%*s%*s%*s%*s%*s%*s%*s %" SCNu64,
+               &status->parent, &flags, &status->start_ticks) != 3)
+        return -1;
+    status->has_executed = !(flags & KERNEL_PF_FORKNOEXEC);
+    return 0;
 }
 
 static pid_t *list_numbers(const char *path)

@@ -17,6 +17,7 @@ struct mapping {
 struct process_status {
     pid_t parent;
     uint64_t start_ticks; /* tells two processes with one pid apart */
+    bool has_executed;    /* a program, since its fork */
     char name[16];
 };
 

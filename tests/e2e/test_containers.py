@@ -1,13 +1,13 @@
 """Targets whose files and pids are not where covtrace's are."""
 
 import os
-import re
 import shutil
 import subprocess
 from pathlib import Path
 
 import pytest
 from support.commands import covtrace
+from support.containers import make_image, mount_overlay
 from support.coverage import check_lines
 from support.programs import COVTRACE, TOOLCHAINS, build
 from support.targets import changed_bytes, children_of
@@ -35,14 +35,8 @@ def test_the_mapped_file_is_used(start, attach, toolchain, fate):
 def start_container(start, name, program):
     """Runs `program` as /app/server, in an overlay of an image that all containers share."""
     if not Path("image").exists():
-        libraries = re.findall(r"(/\S+) \(", subprocess.check_output(["ldd", program], text=True))
-        for source, path in [(program, "/app/server"), *((path, path) for path in libraries)]:
-            Path(f"image{path}").parent.mkdir(parents=True, exist_ok=True)
-            shutil.copy(source, f"image{path}")
-    for folder in ("upper", "work", "root"):
-        Path(name, folder).mkdir(parents=True)
-    layers = f"lowerdir=image,upperdir={name}/upper,workdir={name}/work,volatile"
-    script = f"mount -t overlay overlay -o {layers} {name}/root && chroot {name}/root /app/server"
+        make_image("image", program)
+    script = f"{mount_overlay(name)} && chroot {name}/root /app/server"
     container = start(*OWN_PIDS, "sh", "-c", script.replace("chroot", "exec chroot"))
     return container, *children_of(container.pid)
 

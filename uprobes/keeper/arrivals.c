@@ -46,6 +46,12 @@ static void account_for_lateness(struct keeper *keeper, const struct notice *not
             module_give_up(*module, POINT_PROCESS_MISSED);
 }
 
+/* Whether it is the first that a pool hears of the process. */
+static bool is_joining(const struct keeper *keeper, const struct notice *notice)
+{
+    return keeper->options.pooled && (notice->flags & MEMBER_STARTING);
+}
+
 static void arm(struct keeper *keeper, const struct catch *caught)
 {
     const struct notice *notice = &caught->notice;
@@ -54,6 +60,11 @@ static void arm(struct keeper *keeper, const struct catch *caught)
         return;
     member->pending_holds -= member->pending_holds > 0;
 
+    if (is_joining(keeper, notice)) {
+        pool_welcome(keeper, member->pid, caught->in_time);
+        if (!caught->in_time)
+            return;
+    }
     enum arrival arrival = notice->kind == NOTICE_FORK ? ARRIVAL_FORK : ARRIVAL_LOAD;
     struct error error;
     if (member_cover(keeper, member, caught->in_time ? arrival : ARRIVAL_LATE, &error) &&
@@ -67,7 +78,7 @@ static void arm(struct keeper *keeper, const struct catch *caught)
 
 void arrival_handle(struct keeper *keeper, const struct catch *caught)
 {
-    if (!caught->in_time)
+    if (!caught->in_time && !is_joining(keeper, &caught->notice))
         account_for_lateness(keeper, &caught->notice);
     if (keeper->stopping)
         return;

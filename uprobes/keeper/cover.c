@@ -22,7 +22,7 @@ bool member_survey(struct keeper *keeper, struct member *member, bool may_ask)
         if (!mapping_holds_file_code(mapping))
             continue;
         struct image image = {
-            module_of_mapping(keeper, thread, mapping, member->pid == keeper->options.pid, may_ask),
+            module_of_mapping(keeper, thread, mapping, member->is_target, may_ask),
             mapping->start,
             mapping->end,
             mapping->offset,

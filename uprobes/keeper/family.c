@@ -19,6 +19,7 @@ struct member *family_add(struct keeper *keeper, pid_t pid)
     if (!member) {
         member = memory_allocate(1, sizeof(*member));
         member->pid = pid;
+        member->is_target = pid == keeper->options.pid;
         member->record = NO_RECORD;
         hmput(keeper->members, pid, member);
     }
@@ -53,6 +54,7 @@ static void end_program(struct keeper *keeper, struct member *member)
 void family_remove(struct keeper *keeper, struct member *member)
 {
     end_program(keeper, member);
+    pool_release(keeper, member);
     (void)hmdel(keeper->members, member->pid);
     arrfree(member->sets);
     free(member);
@@ -132,6 +134,8 @@ int family_on_notice(void *context, void *record, size_t size)
         return 0;
     }
     struct member *member = family_find(keeper, (pid_t)notice->pid);
+    if (keeper->options.pooled && notice->kind == NOTICE_EXEC && (notice->flags & MEMBER_STARTING))
+        member = pool_admit(keeper, (pid_t)notice->pid, notice->flags);
     if (!member)
         return 0;
     if (notice->kind == NOTICE_EXIT) {
@@ -157,7 +161,7 @@ void family_catch_up(struct keeper *keeper)
 /* A daemon outlives the process that started it, and keeps the recording going. */
 bool family_has_ended(struct keeper *keeper)
 {
-    if (family_find(keeper, keeper->options.pid))
+    if (keeper->options.pooled || family_find(keeper, keeper->options.pid))
         return false;
     each_member(member, keeper) {
         if (arrlenu(member->images) || member->pending_holds) {

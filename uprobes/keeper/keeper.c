@@ -77,10 +77,8 @@ int keeper_start(struct keeper_handle *handle, const struct keeper_options *opti
                  struct error *error)
 {
     *handle = (struct keeper_handle){-1, -1, locks_open()};
-    if (!lock_try(handle->claim, LOCK_RECORDING, locks_process_key(options->pid)))
-        return fail(error, ERROR_ALREADY_TRACED,
-                    "another covtrace is recording process %d; end it with covtrace ctl -p %d stop",
-                    options->pid, options->pid);
+    if (!options->pooled && attach_claim(handle->claim, options->pid, error))
+        return -1;
     int requests[2] = {-1, -1}, commands[2] = {-1, -1};
     int failed = socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, requests) ||
                  socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, commands) ||
@@ -94,20 +92,38 @@ int keeper_start(struct keeper_handle *handle, const struct keeper_options *opti
     return failed ? -1 : 0;
 }
 
+/* The keeper echoes a command when it is done. */
+static int give_command(const struct keeper_handle *handle, struct request *command,
+                        int64_t deadline, const char *if_late, struct error *error)
+{
+    uint32_t tag = command->tag = (uint32_t)clock_now();
+    int failed = protocol_send_request(handle->commands, command, NULL, deadline);
+    do
+        failed = failed || protocol_receive_request(handle->commands, command, NULL, deadline);
+    while (!failed && command->tag != tag);
+    if (failed && errno != ETIMEDOUT)
+        return fail(error, ERROR_NO_PROCESS, "the recording has ended");
+    return failed ? fail_errno(error, "%s", if_late) : 0;
+}
+
 int keeper_mark(const struct keeper_handle *handle, enum boundary boundary, const char *name,
                 int64_t deadline, struct error *error)
 {
-    /* The keeper echoes a command when it is done; the tag tells a late echo from this one's. */
-    uint32_t tag = (uint32_t)clock_now();
-    struct request command = {.verb = VERB_END_SPAN, .end_span = {boundary, tag}};
+    struct request command = {.verb = VERB_END_SPAN, .end_span = {boundary}};
     snprintf(command.text, sizeof(command.text), "%s", name);
-    int failed = protocol_send_request(handle->commands, &command, NULL, deadline);
-    do
-        failed = failed || protocol_receive_request(handle->commands, &command, NULL, deadline);
-    while (!failed && command.end_span.slot != tag);
-    if (failed && errno != ETIMEDOUT)
-        return fail(error, ERROR_NO_PROCESS, "the recording has ended");
-    return failed ? fail_errno(error, "the probes were not armed again") : 0;
+    return give_command(handle, &command, deadline, "the probes were not armed again", error);
+}
+
+int keeper_add(const struct keeper_handle *handle, pid_t pid, uint32_t flags, bool *from_start,
+               int64_t deadline, struct error *error)
+{
+    struct request command = {.verb = VERB_ADD_PROCESS, .add_process = {pid, flags}};
+    if (give_command(handle, &command, deadline, "the process was not armed", error))
+        return -1;
+    *from_start = command.add_process.from_start;
+    return command.add_process.failure
+               ? fail(error, command.add_process.failure, "%s", command.text)
+               : 0;
 }
 
 void keeper_stop(const struct keeper_handle *handle)

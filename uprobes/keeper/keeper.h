@@ -22,6 +22,7 @@
 struct keeper_options {
     pid_t pid;
     bool launched; /* `pid` waits to exec its command */
+    bool pooled;   /* there is no `pid`: processes are added, and the keeper outlives them */
     bool follow_children;
     uint32_t avoid;       /* enum kernel_feature bits to do without */
     uint32_t slot_count;  /* for all the modules together */
@@ -44,6 +45,10 @@ int keeper_start(struct keeper_handle *handle, const struct keeper_options *opti
 /* Ends a span and arms again all that it hit. Returns when that is done. */
 int keeper_mark(const struct keeper_handle *handle, enum boundary boundary, const char *name,
                 int64_t deadline, struct error *error);
+
+/* Arms a running process and its children in a pool. `flags` are enum member_flags. */
+int keeper_add(const struct keeper_handle *handle, pid_t pid, uint32_t flags, bool *from_start,
+               int64_t deadline, struct error *error);
 
 /* Asks for the end. The keeper restores the targets, and its last request is VERB_CLOSE. */
 void keeper_stop(const struct keeper_handle *handle);

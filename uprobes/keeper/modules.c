@@ -77,18 +77,44 @@ static enum module_role role_of(pid_t thread, int file, bool is_target)
     return is_target ? MODULE_TARGET : MODULE_PROGRAM;
 }
 
+/* A module for the build that the recorder has named, if that is known: dormant, or a new twin. */
+static struct module *find_twin(struct keeper *keeper, bool *is_listed)
+{
+    const struct module *twin = NULL;
+    array_each(each, keeper->modules) {
+        if ((*each)->first_slot != keeper->answer->first_slot)
+            continue;
+        *is_listed = (*each)->file < 0;
+        if (*is_listed)
+            return *each;
+        twin = *each;
+    }
+    if (!twin)
+        return NULL;
+    struct module *module = memory_allocate(1, sizeof(*module));
+    *module = (struct module){.index = twin->index,
+                              .sites = twin->sites,
+                              .text = twin->text,
+                              .text_start = twin->text_start,
+                              .text_end = twin->text_end};
+    return module;
+}
+
 static struct module *adopt(struct keeper *keeper, const struct mapping *mapping, int file)
 {
-    struct module *module = memory_allocate(1, sizeof(*module));
-    module->path = string_copy(mapping->path);
-    module->index = arrlenu(keeper->modules);
+    bool is_listed = false;
+    struct module *twin = find_twin(keeper, &is_listed);
+    struct module *module = twin ?: memory_allocate(1, sizeof(*module));
+    free(take(module->path, string_copy(mapping->path)));
+    module->index = twin ? twin->index : arrlenu(keeper->modules);
     module->file = file;
     module->device = mapping->device;
     module->inode = mapping->inode;
     module->first_slot = keeper->answer->first_slot;
     module->slots = keeper->buffer.slots + module->first_slot;
     struct error error;
-    if (fetch_sites(keeper, module, keeper->answer->id, &error) || copy_text(module, &error)) {
+    if (!twin &&
+        (fetch_sites(keeper, module, keeper->answer->id, &error) || copy_text(module, &error))) {
         keeper_note(keeper, "%s is not watched: %s", module->path, error.message);
         module_give_up(module, POINT_NOT_ARMED);
         arrsetlen(module->sites, 0);
@@ -103,9 +129,22 @@ static struct module *adopt(struct keeper *keeper, const struct mapping *mapping
     fcntl(file, F_SETOWN, getpid());
     lock_try(keeper->locks, LOCK_INTEREST, module->inode);
     pthread_mutex_lock(&keeper->text_lock);
-    arrput(keeper->modules, module);
+    if (!is_listed)
+        arrput(keeper->modules, module);
     pthread_mutex_unlock(&keeper->text_lock);
     return module;
+}
+
+/* The open file would keep a container's file system alive after the container. */
+void module_make_dormant(struct keeper *keeper, struct module *module)
+{
+    close(take(module->file, -1));
+    uint64_t inode = take(module->inode, 0);
+    module->ever_linked = module->leased = module->overwritten = false;
+    array_each(other, keeper->modules)
+        if ((*other)->inode == inode)
+            return;
+    lock_release(keeper->locks, LOCK_INTEREST, inode);
 }
 
 static struct verdict_key key_of(const struct mapping *mapping)

@@ -29,6 +29,8 @@ static void configure(struct keeper *keeper)
     struct hits_bpf *bpf = keeper->bpf;
     bpf->rodata->follow_children = keeper->options.follow_children;
     bpf->bss->entries_left = keeper->options.entry_limit;
+    if (!keeper->options.entry_limit)
+        bpf_map__set_max_entries(bpf->maps.entries, getpagesize());
     bpf_program__set_expected_attach_type(bpf->progs.on_link_trap, ATTACH_UPROBE_MULTI);
     bpf_program__set_autoload(bpf->progs.on_link_trap, keeper->features & FEATURE_UPROBE_MULTI);
     bpf_program__set_autoload(bpf->progs.on_perf_trap, keeper->features & FEATURE_PERF_UPROBES);
@@ -59,12 +61,24 @@ static int share_with_recorder(struct keeper *keeper, struct error *error)
         [START_FOLLOWER] =
             keeper->features & FEATURE_UPROBE_MULTI ? bpf->maps.after_link : bpf->maps.after_perf,
         [START_TRAP_CONTEXTS] = bpf->maps.trap_contexts,
+        [START_MEMBERS] = bpf->maps.members,
     };
     SCOPED(descriptors_close) struct descriptors descriptors = {0};
     for (size_t index = 0; index < COUNT_OF(maps); index++)
         descriptors.numbers[descriptors.count++] = fcntl(bpf_map__fd(maps[index]), F_DUPFD, 0);
     struct request request = {.verb = VERB_START, .start = {keeper->features}};
     return keeper_ask(keeper, &request, NULL, &descriptors, error);
+}
+
+/* Other links would reach the containers that share an image with a pool's, or miss its own. */
+static int keep_to_process_links(struct keeper *keeper, struct error *error)
+{
+    keeper->features &= ~(FEATURE_FILE_LINKS | FEATURE_PERF_UPROBES);
+    if ((keeper->features & FEATURE_UPROBE_MULTI) && (keeper->features & FEATURE_PROCESS_FILTER))
+        return 0;
+    return fail(error, ERROR_KERNEL_TOO_OLD,
+                "recording replicas together needs CAP_PERFMON, and uprobe_multi links that follow "
+                "all threads of a process, as in Linux 6.10; covtrace doctor tells more");
 }
 
 int programs_load(struct keeper *keeper, struct error *error)
@@ -77,6 +91,8 @@ int programs_load(struct keeper *keeper, struct error *error)
         return -1;
 
     keeper->features = features_detect() & ~keeper->options.avoid;
+    if (keeper->options.pooled && keep_to_process_links(keeper, error))
+        return -1;
     if (!(keeper->features & (FEATURE_UPROBE_MULTI | FEATURE_PERF_UPROBES)))
         return fail(error, ERROR_KERNEL_TOO_OLD,
                     "no way to attach uprobes: uprobe_multi needs Linux 6.6 and CAP_PERFMON, and "

@@ -52,15 +52,18 @@ static void widen_stack(const struct member *member, int memory, const struct ma
     }
 }
 
-int running_widen(struct keeper *keeper, struct error *error)
+int running_widen(struct keeper *keeper, const pid_t *pids, struct error *error)
 {
     SCOPED_DESCRIPTOR int list = bpf_iter_create(bpf_link__fd(keeper->bpf->links.list_threads));
     size_t size;
     SCOPED_MEMORY struct thread_registers *threads =
         (struct thread_registers *)file_read(list, THREAD_LIST_LIMIT, &size);
     if (!threads)
-        return fail_errno(error, "cannot list the threads of process %d", keeper->options.pid);
-    each_member(member, keeper) {
+        return fail_errno(error, "cannot list the threads of the target");
+    array_each(pid, pids) {
+        const struct member *member = family_find(keeper, *pid);
+        if (!member)
+            continue;
         SCOPED_DESCRIPTOR int memory = member_open_memory(member->pid);
         SCOPED(mappings_free)
         struct mapping *mappings = process_read_mappings(process_live_thread(member->pid));

@@ -110,6 +110,14 @@ struct link_set *scope_of(const struct member *member, const struct module *modu
     return module->shared ? module->shared : own_set(member, module);
 }
 
+bool scope_is_needed(struct keeper *keeper, const struct module *module)
+{
+    each_member(member, keeper)
+        if (maps_module(member, module) || own_set(member, module))
+            return true;
+    return false;
+}
+
 static struct link_set *exchange_shared(struct keeper *keeper, struct module *module,
                                         struct link_set *set)
 {

@@ -18,14 +18,14 @@ enum {
 
 static int start(struct keeper *keeper, struct error *error)
 {
-    uint64_t key = locks_process_key(keeper->options.pid);
-    if (!lock_wait_until_free(keeper->locks, LOCK_PATCHED, key, keeper->deadline) ||
-        !lock_try(keeper->locks, LOCK_PATCHED, key))
-        return fail(error, ERROR_ALREADY_TRACED,
-                    "an earlier covtrace has not finished with process %d; try again",
-                    keeper->options.pid);
+    if (!keeper->options.pooled && attach_await_others(keeper, keeper->options.pid, error))
+        return -1;
     if (programs_load(keeper, error) || retire_start(keeper, error) || holds_start(keeper, error))
         return -1;
+    if (keeper->options.pooled) {
+        attach_finish(keeper);
+        return 0;
+    }
     return keeper->options.launched ? attach_launched(keeper, error)
                                     : attach_running(keeper, error);
 }
@@ -37,7 +37,10 @@ static void obey(struct keeper *keeper)
         keeper->stopping = true;
         return;
     }
-    marks_end_span(keeper, command.end_span.boundary, 0, command.text);
+    if (command.verb == VERB_ADD_PROCESS)
+        pool_add(keeper, &command);
+    else
+        marks_end_span(keeper, command.end_span.boundary, 0, command.text);
     protocol_send_request(keeper->commands, &command, NULL, 0);
 }
 
@@ -56,6 +59,8 @@ static void audit_next(struct keeper *keeper)
 static void tick(struct keeper *keeper, uint64_t number)
 {
     scopes_review(keeper);
+    if (keeper->options.pooled)
+        pool_tend(keeper);
     if (number % TICKS_PER_SECOND == 0 && keeper->options.entry_limit)
         marks_resume_entries(keeper);
     if (number % TICKS_PER_AUDIT == 0)
@@ -176,6 +181,8 @@ static void stop(struct keeper *keeper)
     }
     array_each(module, keeper->modules)
         lock_release(keeper->locks, LOCK_INTEREST, (*module)->inode);
+    each_member(member, keeper)
+        pool_release(keeper, member);
     lock_release(keeper->locks, LOCK_PATCHED, locks_process_key(keeper->options.pid));
     keeper_tell(keeper, &(struct request){.verb = VERB_CLOSE, .close = {keeper->buffer_id}}, NULL);
 

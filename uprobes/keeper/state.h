@@ -39,11 +39,14 @@ struct link_set {
     bool *linked; /* for each site */
 };
 
-/* A file with probe sites. */
+/*
+ * A file with probe sites. In a pool, the files of one build are twins: they have the `index`, the
+ * sites, the slots and the text of the first. One that nobody maps is dormant until the next comes.
+ */
 struct module {
     char *path;
-    size_t index; /* in keeper->modules */
-    int file;
+    size_t index;           /* in keeper->modules */
+    int file;               /* -1 while dormant */
     uint64_t device, inode; /* as /proc/PID/maps has them */
     struct site *sites;
     uint32_t first_slot;
@@ -57,6 +60,7 @@ struct module {
     bool holds_file_lock;       /* other covtraces wait until its file links have closed */
     uint64_t spent_on_forks;    /* in probes linked */
     int64_t next_stranger_search;
+    bool *swept; /* in the first of a pool's twins: for each site, retired in every member */
 };
 
 /* An executable mapping of a module. */
@@ -70,11 +74,13 @@ struct member {
     pid_t pid;
     char name[16];
     bool from_start;
-    bool starting; /* a launched command before its exec */
+    bool starting;   /* a launched command before its exec */
+    bool is_target;  /* its program is selected even if it is one of the system's */
+    bool is_claimed; /* it was added to a pool, which holds its locks */
     bool restored;
     int64_t suspect_since; /* when an audit found code that no hold had announced, or 0 */
-    int pending_holds; /* announced, and not yet dealt with */
-    uint32_t record;   /* the recorder's id for it, or NO_RECORD */
+    int pending_holds;     /* announced, and not yet dealt with */
+    uint32_t record;       /* the recorder's id for it, or NO_RECORD */
     struct image *images;
     struct link_set **sets; /* SCOPE_PROCESS */
 };
@@ -114,6 +120,7 @@ struct keeper {
     uint64_t *missed_inodes;   /* of files that ran unseen before they were known */
     size_t process_set_count;
     size_t next_audit;
+    uint64_t first_hits_swept;
     int64_t deadline; /* of the work in hand */
     int64_t orphaned_since;
     bool armed, marked, stopping;
@@ -145,6 +152,7 @@ struct module *module_of_mapping(struct keeper *keeper, pid_t thread, const stru
                                  bool is_target, bool may_ask);
 bool module_is_left_out(struct keeper *keeper, const struct mapping *mapping);
 size_t module_find_site(const struct module *module, uint64_t offset); /* the first at or after */
+void module_make_dormant(struct keeper *keeper, struct module *module);
 void module_give_up(struct module *module, enum point_state reason);
 void modules_miss_inode(struct keeper *keeper, uint64_t inode);
 bool site_is_watched(const struct module *module, uint32_t site);
@@ -161,6 +169,7 @@ void link_set_close(struct keeper *keeper, struct link_set *set);
 struct link_set *scope_of(const struct member *member, const struct module *module);
 struct link_set *scope_choose(struct keeper *keeper, struct member *member, struct module *module,
                               bool forked);
+bool scope_is_needed(struct keeper *keeper, const struct module *module);
 void scope_drop_own(struct keeper *keeper, struct member *member, const struct module *only);
 void scope_drop_shared(struct keeper *keeper, struct module *module);
 bool scope_wait_for_others(struct keeper *keeper, const struct module *module);
@@ -194,12 +203,24 @@ void family_catch_up(struct keeper *keeper);
 bool family_has_ended(struct keeper *keeper);
 
 /* attach.c */
+int attach_claim(int locks, pid_t pid, struct error *error);
+int attach_await_others(struct keeper *keeper, pid_t pid, struct error *error);
+void attach_plan(struct keeper *keeper, pid_t root, bool is_target);
+void attach_enrol(struct keeper *keeper, pid_t root);
+int attach_arm(struct keeper *keeper, pid_t root, struct error *error);
 int attach_running(struct keeper *keeper, struct error *error);
 int attach_launched(struct keeper *keeper, struct error *error);
 void attach_finish(struct keeper *keeper);
 
 /* running.c */
-int running_widen(struct keeper *keeper, struct error *error);
+int running_widen(struct keeper *keeper, const pid_t *pids, struct error *error);
+
+/* pool.c */
+void pool_add(struct keeper *keeper, struct request *command);
+struct member *pool_admit(struct keeper *keeper, pid_t pid, uint32_t flags);
+void pool_welcome(struct keeper *keeper, pid_t pid, bool in_time);
+void pool_release(struct keeper *keeper, const struct member *member);
+void pool_tend(struct keeper *keeper);
 
 /* holds.c, arrivals.c */
 struct catch

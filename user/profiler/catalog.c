@@ -229,7 +229,7 @@ void catalog_load_target(struct catalog *catalog)
         load_with_libraries(catalog, root, options->command, true);
         return;
     }
-    SCOPED_ARRAY pid_t *family = process_list_family(options->pid);
+    SCOPED_ARRAY pid_t *family = options->pid ? process_list_family(options->pid) : NULL;
     array_each(pid, family)
         load_mappings(catalog, *pid);
 }

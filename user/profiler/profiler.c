@@ -153,7 +153,7 @@ static int begin(struct profiler *profiler, struct error *error)
                     options->frequency, frequency_limit());
     if (profiler->stop < 0)
         return fail_errno(error, "cannot start the profiler");
-    if ((!options->command && process_check(options->pid, error)) ||
+    if ((options->pid && !options->command && process_check(options->pid, error)) ||
         sampler_open(&profiler->sampler, options, on_record, profiler, error))
         return -1;
     profiler->catalog = catalog_open(profiler->sampler, options);
@@ -186,6 +186,12 @@ int profiler_start(struct profiler **profiler, const struct profiler_options *op
     pthread_mutex_unlock(&(*profiler)->lock);
     profiler_stop(take(*profiler, NULL));
     return -1;
+}
+
+int profiler_add_process(struct profiler *profiler, pid_t pid, struct error *error)
+{
+    catalog_load_process(profiler->catalog, pid);
+    return sampler_add(profiler->sampler, pid, error);
 }
 
 void profiler_stop(struct profiler *profiler)

@@ -80,7 +80,7 @@ struct profiler_probes {
 
 struct profiler_options {
     enum profiler_source source;
-    pid_t pid;           /* with its threads and descendants, present and future */
+    pid_t pid;           /* with its threads and descendants, present and future; 0 for none yet */
     const char *command; /* set if `pid` is about to execute this file: sampling starts there */
     int frequency;       /* samples in a second of CPU time; 0 for the default */
     int64_t interval;    /* nanoseconds; 0 for a single interval */
@@ -100,6 +100,9 @@ struct profiler;
 /* Sampling has begun when this returns. After a failure no callback is made. */
 int profiler_start(struct profiler **profiler, const struct profiler_options *options,
                    struct error *error);
+
+/* Samples a running process too, with its descendants, for as long as that process lives. */
+int profiler_add_process(struct profiler *profiler, pid_t pid, struct error *error);
 
 /* Ends the sampling, makes the remaining callbacks and frees the profiler. NULL is allowed. */
 void profiler_stop(struct profiler *profiler);

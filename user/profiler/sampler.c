@@ -28,7 +28,9 @@ struct sampler {
     struct {
         pid_t key;
         int value; /* its clock, or -1 */
+        pid_t root;
     } * threads;
+    pid_t root; /* of the family that is being added */
 };
 
 static int deliver(void *context, void *data, size_t size)
@@ -176,7 +178,7 @@ static int attach_process(struct sampler *sampler, pid_t pid, int round, struct 
     array_each(thread, threads) {
         if (hmgeti(sampler->threads, *thread) >= 0)
             continue;
-        hmput(sampler->threads, *thread, -1);
+        hmputs(sampler->threads, ((__typeof__(*sampler->threads)){*thread, -1, sampler->root}));
         if (sampler->options->source == PROFILER_CPU && start_clock(sampler, *thread, round, error))
             return -1;
     }
@@ -187,8 +189,8 @@ static int attach_process(struct sampler *sampler, pid_t pid, int round, struct 
 static int attach_family(struct sampler *sampler, int round, struct error *error)
 {
     if (sampler->options->command)
-        return attach_process(sampler, sampler->options->pid, round, error);
-    SCOPED_ARRAY pid_t *family = process_list_family(sampler->options->pid);
+        return attach_process(sampler, sampler->root, round, error);
+    SCOPED_ARRAY pid_t *family = process_list_family(sampler->root);
     array_each(pid, family)
         if ((pid == family || *pid != getpid()) && attach_process(sampler, *pid, round, error))
             return -1;
@@ -201,6 +203,25 @@ int sampler_attach(struct sampler *sampler, struct error *error)
         attach_tracepoint(sampler, sampler->object->progs.on_exec, error) ||
         attach_tracepoint(sampler, sampler->object->progs.on_switch, error))
         return -1;
+    return sampler->options->pid ? sampler_add(sampler, sampler->options->pid, error) : 0;
+}
+
+/* A dead thread's clock still serves those that inherited it, so it stays while its root lives. */
+static void forget_dead_families(struct sampler *sampler)
+{
+    for (size_t index = hmlenu(sampler->threads); index-- > 0;) {
+        if (process_live_thread(sampler->threads[index].root) > 0)
+            continue;
+        guard_close(&sampler->threads[index].value);
+        pid_t thread = sampler->threads[index].key;
+        (void)hmdel(sampler->threads, thread);
+    }
+}
+
+int sampler_add(struct sampler *sampler, pid_t root, struct error *error)
+{
+    forget_dead_families(sampler);
+    sampler->root = root;
     /* Another round finds the threads that were made before their parent had a clock. */
     for (int round = 0; round < ATTACH_ROUND_LIMIT; round++) {
         size_t known = hmlenu(sampler->threads);

@@ -24,6 +24,7 @@ void sampler_close(struct sampler *sampler);
 
 /* Starts and ends the flow of records from the chosen process and its descendants. */
 int sampler_attach(struct sampler *sampler, struct error *error);
+int sampler_add(struct sampler *sampler, pid_t root, struct error *error);
 void sampler_detach(struct sampler *sampler);
 
 /* Waits until the ring wants attention, `stop` is readable or the deadline passes. True on stop. */

@@ -60,6 +60,8 @@ int covtrace_open(struct covtrace **recording, const struct covtrace_options *op
 /* The buffer cannot grow, so it is sized from the code that is there now. */
 static uint32_t estimate_slots(const struct covtrace *recorder)
 {
+    if (recorder->settings.given.probe_limit)
+        return recorder->settings.given.probe_limit;
     uint64_t bytes = 0;
     struct stat status;
     if (recorder->launch.path && stat(recorder->launch.path, &status) == 0)
@@ -97,12 +99,14 @@ static int start(struct covtrace *recorder, struct error *error)
     struct keeper_options options = {
         .pid = recorder->pid,
         .launched = settings->command,
+        .pooled = settings->given.pooled,
         .follow_children = !settings->given.no_follow,
         .avoid = settings->given.avoid,
         .slot_count = estimate_slots(recorder),
         .entry_limit = settings->given.entry_limit,
         .deadline = recorder->deadline,
-        .hold_limit = settings->command ? timeout : MIN(timeout, HOLD_LIMIT),
+        .hold_limit =
+            settings->command || settings->given.pooled ? timeout : MIN(timeout, HOLD_LIMIT),
     };
     return keeper_start(&recorder->keeper, &options, error) ? -1 : start_thread(recorder, error);
 }
@@ -135,12 +139,14 @@ int covtrace_phase_descriptor(const struct covtrace *recording, enum covtrace_ph
 /* An empty recording would look like a success, and would replace a good one. */
 static int check_worth_keeping(struct covtrace *recorder, struct error *error)
 {
-    if (recorder->armed && recorder->watched)
+    if (recorder->armed && recorder_has_results(recorder))
         return 0;
     if (!recorder->armed && recorder->totals.probes_hit && !recorder->failure.kind) {
         recorder_note(recorder, "the recording was stopped before every probe was armed");
         return 0;
     }
+    if (recorder->settings.given.pooled && !recorder->failure.kind && !recorder->refusal.kind)
+        return fail(error, ERROR_NOTHING_TO_TRACE, "no process that was added ran selected code");
     if (!recorder->armed && recorder->interrupted)
         return fail(error, ERROR_TIMED_OUT, "stopped during the attach, with nothing recorded");
     if (tracking_confirm(recorder, error))

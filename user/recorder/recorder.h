@@ -40,7 +40,8 @@ struct watched {
     struct site *sites;
     struct target *targets; /* for each site */
     uint64_t device, inode;
-    bool claimed; /* the keeper has fetched its sites */
+    uint64_t fingerprint; /* in a pool, tells the files that may share these sites */
+    bool claimed;         /* the keeper has fetched its sites */
 };
 
 struct point_id {
@@ -77,6 +78,7 @@ struct covtrace {
     struct watched *watched;
     struct recording recording;
     bool **methods_hit; /* for each module and method */
+    char **refused;     /* in a pool, the builds that could not be planned */
     char **left_out;    /* base names of the modules that were not selected */
     struct covtrace_status totals;
     struct point_id *fresh; /* hit, and not yet told to the consumers */
@@ -139,6 +141,12 @@ void tracking_deinit(struct covtrace *recorder);
 void tracking_note_left_out(struct covtrace *recorder);
 struct watched *tracking_find_slot(const struct covtrace *recorder, uint32_t slot);
 
+/* Whether there is anything to store. Of a pool's plans, none is watched until a process is. */
+static inline bool recorder_has_results(const struct covtrace *recorder)
+{
+    return recorder->watched && (!recorder->settings.given.pooled || recorder->process_count);
+}
+
 /* hits.c: all need the lock. */
 void hits_collect(struct covtrace *recorder);
 void hits_apply_reasons(struct covtrace *recorder);
@@ -165,6 +173,7 @@ void consumers_deinit(struct covtrace *recorder);
 /* stacks.c: for the recorder's thread. stacks_forget needs the lock, and stacks_stop needs it free.
  */
 int stacks_start(struct covtrace *recorder, struct error *error);
+void stacks_add_process(struct covtrace *recorder, pid_t pid);
 void stacks_prepare(struct covtrace *recorder, const struct offer *offer);
 void stacks_forget(struct covtrace *recorder);
 void stacks_stop(struct covtrace *recorder);

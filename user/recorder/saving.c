@@ -25,7 +25,7 @@ void saving_refresh(struct covtrace *recorder)
 void saving_checkpoint_if_due(struct covtrace *recorder)
 {
     int64_t began = clock_now();
-    if (!recorder->writer || !recorder->armed || !recorder->watched ||
+    if (!recorder->writer || !recorder->armed || !recorder_has_results(recorder) ||
         began < recorder->next_checkpoint ||
         (!recorder->unsaved && began - recorder->last_checkpoint < IDLE_CHECKPOINT_INTERVAL))
         return;

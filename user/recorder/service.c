@@ -223,6 +223,9 @@ static int dispatch(struct exchange *exchange, struct error *error)
         return tracking_confirm(exchange->recorder, error);
     case VERB_LAUNCH:
         return on_launch(exchange->recorder, error);
+    case VERB_ADD_PROCESS:
+        stacks_add_process(exchange->recorder, exchange->request.add_process.pid);
+        return 0;
     default:
         on_news(exchange);
         return 0;

@@ -34,7 +34,9 @@ int settings_init(struct settings *settings, const struct covtrace_options *opti
                     "the options' size is %zu, and this libcovtrace knows %zu; set it to "
                     "sizeof(struct covtrace_options), with this release's header",
                     options->size, sizeof(*options));
-    if ((options->pid > 0) == (options->command && options->command[0]))
+    if (options->pooled && (options->pid || options->command))
+        return fail(error, ERROR_USAGE, "a pooled recording takes no process id and no command");
+    if (!options->pooled && (options->pid > 0) == (options->command && options->command[0]))
         return fail(error, ERROR_USAGE, "give either a process id or a command");
 
     *settings = (struct settings){

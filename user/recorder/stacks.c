@@ -156,6 +156,15 @@ int stacks_start(struct covtrace *recorder, struct error *error)
     return 0;
 }
 
+void stacks_add_process(struct covtrace *recorder, pid_t pid)
+{
+    struct profiler *profilers[] = {recorder->stacks->on_clock, recorder->stacks->at_probes};
+    struct error error;
+    for (size_t index = 0; index < COUNT_OF(profilers); index++)
+        if (profilers[index] && profiler_add_process(profilers[index], pid, &error))
+            recorder_note(recorder, "a process was not profiled: %s", error.message);
+}
+
 void stacks_prepare(struct covtrace *recorder, const struct offer *offer)
 {
     if (recorder->stacks && recorder->stacks->at_probes)

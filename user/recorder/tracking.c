@@ -2,6 +2,7 @@
 #include <fcntl.h>
 #include <string.h>
 #include <sys/stat.h>
+#include <zlib.h>
 
 #include "base/file.h"
 #include "base/search.h"
@@ -197,15 +198,32 @@ static void watched_deinit(struct watched *watched)
     arrfree(watched->targets);
 }
 
-static int plan_and_watch(struct covtrace *recorder, const struct offer *offer,
-                          const struct stat *status, struct error *error)
+/* A build id is only a claim, and sites in other code would break it: so the bytes count too. */
+static uint64_t fingerprint_of(const struct binary *binary, const struct site *sites)
 {
-    struct binary_options options = {offer->path, offer->root, recorder->settings.debug_folders,
-                                     is_cancelled, recorder};
-    SCOPED(binary_release) struct binary *binary = NULL;
+    struct reader content = elf_content(binary_elf(binary));
+    size_t length = arrlast(sites).offset - sites->offset + 1;
+    struct reader rest = reader_from(content, sites->offset);
+    const uint8_t *code = reader_bytes(&rest, length);
+    return (uint64_t)reader_left(&content) << 32 | (code ? crc32_z(0, code, length) : 0);
+}
+
+/* Each container shows a build as another file. Returns the index in `watched`, or -1. */
+static int find_build(const struct covtrace *recorder, struct binary *binary)
+{
+    array_each(watched, recorder->watched)
+        if (!strcmp(recorder->recording.modules[watched->module].identity,
+                    binary_identity(binary)) &&
+            watched->fingerprint == fingerprint_of(binary, watched->sites))
+            return (int)(watched - recorder->watched);
+    return -1;
+}
+
+static int plan_and_watch(struct covtrace *recorder, const struct offer *offer,
+                          struct binary *binary, const struct stat *status, struct error *error)
+{
     SCOPED(plan_deinit) struct plan plan = {0};
-    if (binary_open(&binary, offer->file, &options, error) ||
-        make_plan(recorder, &plan, binary, offer, error))
+    if (make_plan(recorder, &plan, binary, offer, error))
         return -1;
     SCOPED(watched_deinit)
     struct watched watched = {.device = status->st_dev, .inode = status->st_ino};
@@ -217,8 +235,32 @@ static int plan_and_watch(struct covtrace *recorder, const struct offer *offer,
                     offer->path);
     if (check_size(recorder, &watched, &plan, offer->path, error))
         return -1;
+    if (recorder->settings.given.pooled)
+        watched.fingerprint = fingerprint_of(binary, watched.sites);
     watch(recorder, &watched, &plan, offer->path, binary_identity(binary));
     return (int)arrlen(recorder->watched) - 1;
+}
+
+/* A pool plans each build once, so that no later replica waits for the same plan or failure. */
+static int open_and_watch(struct covtrace *recorder, const struct offer *offer,
+                          const struct stat *status, struct error *error)
+{
+    struct binary_options options = {offer->path, offer->root, recorder->settings.debug_folders,
+                                     is_cancelled, recorder};
+    SCOPED(binary_release) struct binary *binary = NULL;
+    if (binary_open(&binary, offer->file, &options, error))
+        return -1;
+    if (!recorder->settings.given.pooled)
+        return plan_and_watch(recorder, offer, binary, status, error);
+    array_each(identity, recorder->refused)
+        if (strcmp(*identity, binary_identity(binary)) == 0)
+            return fail(error, ERROR_NOTHING_TO_TRACE, "%s was refused before", offer->path);
+    int index = find_build(recorder, binary);
+    if (index < 0)
+        index = plan_and_watch(recorder, offer, binary, status, error);
+    if (index < 0)
+        arrput(recorder->refused, string_copy(binary_identity(binary)));
+    return index;
 }
 
 /* The build ran unwatched. Its empty module keeps a merge from calling any of it "not hit". */
@@ -278,7 +320,7 @@ int tracking_add(struct covtrace *recorder, const struct offer *offer, struct er
         if (!watched->claimed && watched->device == status.st_dev &&
             watched->inode == status.st_ino)
             return (int)(watched - recorder->watched);
-    int index = plan_and_watch(recorder, offer, &status, error);
+    int index = open_and_watch(recorder, offer, &status, error);
     if (index < 0) {
         weigh_failure(recorder, offer, error);
         record_unwatched(recorder, offer);
@@ -356,5 +398,6 @@ void tracking_deinit(struct covtrace *recorder)
     array_each(methods, recorder->methods_hit)
         free(*methods);
     arrfree(recorder->methods_hit);
+    strings_free(recorder->refused);
     strings_free(recorder->left_out);
 }
