@@ -7,7 +7,7 @@ from selenium.webdriver import ActionChains, Keys
 from support.browser import chromium
 from support.commands import wait_until
 from support.consumers import report
-from support.made_up import Function, record, shop, source
+from support.made_up import Function, busy_shop, record, shop, source
 
 
 class Page:
@@ -142,3 +142,23 @@ def test_a_quarter_of_a_million_lines_are_not_all_drawn(page):
     page.expect_line(250_000)
     assert page.texts(".line.current .code") == ["step(250000);"]
     assert len(page.texts(".line, .function, .tree-row")) < 600
+
+
+def test_branch_marks_and_heat(page):
+    busy_shop()
+    page.open()
+    assert page.texts("#cards strong + span") == ["6 / 7", "2 / 2", "5 / 9"]
+    assert page.texts("#tree .heat") == ["34.5M", "1200", "≥7"]
+    page.click(".file-row a")
+    wait_until(lambda: page.texts(".line"), "the source")
+    states = ("hit", "not_hit", "unobserved")
+    marks = {page.style(f".line .edge.{state}", "content", "::before") for state in states}
+    assert len(marks) == 3 and len(page.texts(".line .edge")) == 12
+    hottest, coolest = (
+        page.style(f".line:nth-child({number}) .heat", "backgroundImage") for number in (2, 13)
+    )
+    assert " 100%" in hottest and " 3.99" in coolest
+    for key, line in zip("hhbb", (2, 1, 2, 11), strict=True):
+        page.press(key)
+        page.expect_line(line)
+    assert page.texts(".edges p")[2:] == ["not hit ", "hit at least 4 times "]

@@ -219,7 +219,7 @@ def busy_shop(output="covtrace.db", **options):
             "serve",
             10,
             "HH?H",
-            branches={11: "H?.H", 12: "??"},
+            branches={11: "H?.H", 12: ".."},
             calls=AT_LEAST + 7,
             counts=(AT_LEAST + 7, 9, 0, 1),
             edge_counts=(5, 0, 0, AT_LEAST + 4, 0, 0),

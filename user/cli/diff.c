@@ -6,7 +6,8 @@
 
 static const char help[] =
     "Usage: covtrace diff A B [OPTIONS]\n"
-    "Lists the lines and functions that ran in one recording and not in the other.\n"
+    "Lists the lines, functions and branches that ran in one recording and not in the other,\n"
+    "and, where both have counts, what ran more often.\n"
     "\n"
     "  covtrace diff production.db tests.db           what users run and no test does\n"
     "  covtrace diff good.db bad.db --include 'net/*' where a failing run went instead\n"

@@ -12,7 +12,7 @@ static const char help[] =
     "\n"
     "Code is hit if any run hit it, and not hit only if every run of its build watched it.\n"
     "Different builds share their lines only in files that have the same content.\n"
-    "Tests of one name become one test.\n"
+    "Counts add up, and tests of one name become one test.\n"
     "\n"
     "  -o, --output PATH   where to write; it is replaced only when the merge is complete\n";
 

@@ -6,21 +6,27 @@
 #include "user/reports/formats.h"
 #include "user/reports/xml.h"
 
-static void write_rates(struct xml *xml, struct tally lines)
+static void write_rates(struct xml *xml, struct tally lines, struct tally branches)
 {
     xml_number(xml, "line-rate", tally_percent(lines) / 100);
-    xml_number(xml, "branch-rate", 0);
+    xml_number(xml, "branch-rate", tally_percent(branches) / 100);
     xml_number(xml, "complexity", 0);
 }
 
-static void write_line(struct xml *xml, uint32_t number, enum point_state state)
+static void write_line(struct xml *xml, const struct covered_line *line)
 {
-    if (state_is_unobserved(state))
+    if (state_is_unobserved(line->state))
         return;
+    struct tally branches = edges_tally(line->edges);
     xml_start(xml, "line");
-    xml_number(xml, "number", number);
-    xml_number(xml, "hits", state == POINT_HIT);
-    xml_attribute(xml, "branch", "false");
+    xml_number(xml, "number", line->number);
+    xml_count(xml, "hits", plain_count(line->state, line->count));
+    xml_attribute(xml, "branch", tally_watched(branches) ? "true" : "false");
+    if (tally_watched(branches)) {
+        SCOPED_MEMORY char *share = string_format("%d%% (%zu/%zu)", (int)tally_percent(branches),
+                                                  branches.hit, tally_watched(branches));
+        xml_attribute(xml, "condition-coverage", share);
+    }
     xml_end(xml);
 }
 
@@ -28,22 +34,25 @@ static void write_line(struct xml *xml, uint32_t number, enum point_state state)
 static void write_method(struct xml *xml, const struct coverage *coverage,
                          const struct covered_function *function)
 {
-    struct tally lines = {0};
-    owned_each(line, coverage, function)
-        if (line->file == function->file)
+    struct tally lines = {0}, branches = {0};
+    owned_each(line, coverage, function) {
+        if (line->file == function->file) {
             tally_count(&lines, line->state);
+            tally_add(&branches, edges_tally(line->edges));
+        }
+    }
     bool hit = function->state == POINT_HIT;
     bool stands_in = !tally_watched(lines) || hit != (lines.hit > 0);
     xml_start(xml, "method");
     xml_attribute(xml, "name", function->title);
     xml_attribute(xml, "signature", function->name);
-    write_rates(xml, stands_in ? (struct tally){.hit = hit} : lines);
+    write_rates(xml, stands_in ? (struct tally){.hit = hit} : lines, stands_in ? (struct tally){0} : branches);
     xml_start(xml, "lines");
     if (stands_in)
-        write_line(xml, function->line, function->state);
+        write_line(xml, &(struct covered_line){.number = function->line, .state = function->state, .count = function->count});
     owned_each(line, coverage, function)
         if (!stands_in && line->file == function->file)
-            write_line(xml, line->number, line->state);
+            write_line(xml, line);
     xml_end(xml);
     xml_end(xml);
 }
@@ -54,7 +63,7 @@ static void write_class(struct xml *xml, const struct coverage *coverage,
     xml_start(xml, "class");
     xml_attribute(xml, "name", file->name);
     xml_attribute(xml, "filename", file->name);
-    write_rates(xml, file->line_tally);
+    write_rates(xml, file->line_tally, file->branch_tally);
     xml_start(xml, "methods");
     slice_each(function, file->functions)
         if (!state_is_unobserved(function->state))
@@ -62,7 +71,7 @@ static void write_class(struct xml *xml, const struct coverage *coverage,
     xml_end(xml);
     xml_start(xml, "lines");
     slice_each(line, file->lines)
-        write_line(xml, line->number, line->state);
+        write_line(xml, line);
     xml_end(xml);
     xml_end(xml);
 }
@@ -70,7 +79,7 @@ static void write_class(struct xml *xml, const struct coverage *coverage,
 struct package {
     char *key; /* the folder */
     const struct covered_file **files;
-    struct tally lines;
+    struct tally lines, branches;
 };
 
 static struct package *list_packages(const struct coverage *coverage)
@@ -88,6 +97,7 @@ static struct package *list_packages(const struct coverage *coverage)
         struct package *package = shgetp(packages, folder);
         arrput(package->files, file);
         tally_add(&package->lines, file->line_tally);
+        tally_add(&package->branches, file->branch_tally);
     }
     return packages;
 }
@@ -99,7 +109,7 @@ static void write_packages(struct xml *xml, const struct coverage *coverage)
     for (struct package *package = packages; package < packages + shlen(packages); package++) {
         xml_start(xml, "package");
         xml_attribute(xml, "name", package->key);
-        write_rates(xml, package->lines);
+        write_rates(xml, package->lines, package->branches);
         xml_start(xml, "classes");
         array_each(file, package->files)
             write_class(xml, coverage, *file);
@@ -117,11 +127,11 @@ int write_cobertura(FILE *stream, const struct coverage *coverage, struct error 
     if (xml_open(&xml, stream, "coverage", error))
         return -1;
     int64_t seconds = coverage->recording->ended / SECOND;
-    write_rates(xml, coverage->line_tally);
+    write_rates(xml, coverage->line_tally, coverage->branch_tally);
     xml_number(xml, "lines-covered", coverage->line_tally.hit);
     xml_number(xml, "lines-valid", tally_watched(coverage->line_tally));
-    xml_number(xml, "branches-covered", 0);
-    xml_number(xml, "branches-valid", 0);
+    xml_number(xml, "branches-covered", coverage->branch_tally.hit);
+    xml_number(xml, "branches-valid", tally_watched(coverage->branch_tally));
     xml_attribute(xml, "version", "covtrace");
     xml_number(xml, "timestamp", seconds);
     SCOPED_MEMORY char *root = text_printable(*coverage->root ? coverage->root : "/");

@@ -60,6 +60,15 @@ const struct covered_file **coverage_sorted_files(const struct coverage *coverag
     return files;
 }
 
+const struct covered_line *coverage_busiest_line(const struct coverage *coverage)
+{
+    const struct covered_line *busiest = NULL;
+    array_each(line, coverage->lines)
+        if (count_value(line->count) > (busiest ? count_value(busiest->count) : 0))
+            busiest = line;
+    return busiest;
+}
+
 void coverage_deinit(struct coverage *coverage)
 {
     array_each(module, coverage->modules) {

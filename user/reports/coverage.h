@@ -146,6 +146,9 @@ const struct covered_file *coverage_file_at(const struct coverage *coverage, con
 const struct covered_file **coverage_sorted_files(const struct coverage *coverage,
                                                   int (*compare)(const void *, const void *));
 
+/* The line with the highest count, or NULL if none was counted. */
+const struct covered_line *coverage_busiest_line(const struct coverage *coverage);
+
 static inline struct covered_module *coverage_module_of(const struct coverage *coverage,
                                                         const struct span_run *run)
 {

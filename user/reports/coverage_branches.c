@@ -118,18 +118,27 @@ static void join_copy(struct covered_edge *joined, const struct copy *copy)
     }
 }
 
-/*
- * Edges say too little about a line that ran in a build whose branches were not watched. So they do
- * about one that ran and took none of them: the compiler may have settled its condition in a copy.
- */
+/* Why a line's edges may not tell the whole story, or POINT_NOT_HIT if they do. */
+static enum point_state doubt_of(const struct covered_line *line)
+{
+    if (state_is_unobserved(line->state))
+        return line->state;
+    if (line->ran_without_branches)
+        return POINT_NOT_IN_ALL_RUNS;
+    /* The compiler may have settled the condition in the copy that ran. */
+    if (line->state == POINT_HIT && !edges_tally(line->edges).hit)
+        return POINT_BYPASSED;
+    return POINT_NOT_HIT;
+}
+
 static void settle_edges(const struct covered_line *line)
 {
-    bool is_bypassed = line->state == POINT_HIT && !edges_tally(line->edges).hit;
-    if (!line->ran_without_branches && !is_bypassed)
+    enum point_state doubt = doubt_of(line);
+    if (doubt == POINT_NOT_HIT)
         return;
     slice_each(edge, line->edges) {
         if (edge->state == POINT_NOT_HIT)
-            edge->state = line->ran_without_branches ? POINT_NOT_IN_ALL_RUNS : POINT_BYPASSED;
+            edge->state = doubt;
         edge->count |= COUNT_AT_LEAST;
     }
 }

@@ -17,10 +17,11 @@ static int compare_missed(const void *left, const void *right)
     return order ?: ORDER(other->function_tally.missed, one->function_tally.missed) ?: ORDER(one, other);
 }
 
-static void print_tallies(FILE *stream, struct tally lines, struct tally functions)
+static void print_tallies(FILE *stream, const struct coverage *coverage, struct tally lines,
+                          struct tally functions, struct tally branches)
 {
-    const struct tally tallies[] = {lines, functions};
-    for (size_t index = 0; index < COUNT_OF(tallies); index++) {
+    const struct tally tallies[] = {lines, functions, branches};
+    for (size_t index = 0; index < COUNT_OF(tallies) - !coverage->edges; index++) {
         fprintf(stream, " | %s", phrase_percent(tallies[index]).text);
         if (tally_watched(tallies[index]))
             fprintf(stream, " (%s)", phrase_fraction(tallies[index]).text);
@@ -28,16 +29,33 @@ static void print_tallies(FILE *stream, struct tally lines, struct tally functio
     fprintf(stream, " | %zu | ", tally_total(lines) ? lines.unobserved : functions.unobserved);
 }
 
-static void print_file(FILE *stream, const struct covered_file *file)
+/* In a code span nothing is markup, and only these two characters could end it. */
+static void print_name(FILE *stream, const struct covered_file *file)
 {
-    /* In a code span nothing is markup, and only these two characters could end it. */
     SCOPED_MEMORY char *name = string_copy(file->name);
     for (char *at = name; (at = strpbrk(at, "`|"));)
         *at = '?';
-    fprintf(stream, "| `%s`%s", name, phrase_source(file).text);
-    print_tallies(stream, file->line_tally, file->function_tally);
+    fprintf(stream, "`%s`", name);
+}
+
+static void print_file(FILE *stream, const struct coverage *coverage, const struct covered_file *file)
+{
+    fputs("| ", stream);
+    print_name(stream, file);
+    fputs(phrase_source(file).text, stream);
+    print_tallies(stream, coverage, file->line_tally, file->function_tally, file->branch_tally);
     print_ranges(stream, "", file->lines.begin, file->lines.end, POINT_NOT_HIT, MOST_RANGES);
     fputs(" |\n", stream);
+}
+
+static void print_busiest(FILE *stream, const struct coverage *coverage)
+{
+    const struct covered_line *line = coverage_busiest_line(coverage);
+    if (!line)
+        return;
+    fprintf(stream, "\nThe busiest line, %u of ", line->number);
+    print_name(stream, &coverage->files[line->file]);
+    fprintf(stream, ", ran %s.\n", phrase_runs(line->count, "time").text);
 }
 
 int write_markdown(FILE *stream, const struct coverage *coverage, struct error *error)
@@ -50,19 +68,21 @@ int write_markdown(FILE *stream, const struct coverage *coverage, struct error *
     fprintf(stream, "### Coverage: %s of %s%s\n\n",
             phrase_percent(coverage->lines ? coverage->line_tally : coverage->function_tally).text,
             coverage->is_patch ? "changed " : "", coverage->lines ? "lines" : "functions");
-    fputs("| File | Lines | Functions | Unobserved | Missed lines |\n"
-          "|:--|--:|--:|--:|:--|\n| **Total**",
-          stream);
-    print_tallies(stream, coverage->line_tally, coverage->function_tally);
+    fprintf(stream,
+            "| File | Lines | Functions |%s Unobserved | Missed lines |\n"
+            "|:--|--:|--:|%s--:|:--|\n| **Total**",
+            coverage->edges ? " Branches |" : "", coverage->edges ? "--:|" : "");
+    print_tallies(stream, coverage, coverage->line_tally, coverage->function_tally, coverage->branch_tally);
     fputs("|\n", stream);
 
     SCOPED_ARRAY const struct covered_file **files =
         coverage_sorted_files(coverage, compare_missed);
     for (size_t index = 0; index < arrlenu(files) && index < MOST_FILES; index++)
-        print_file(stream, files[index]);
+        print_file(stream, coverage, files[index]);
     if (arrlenu(files) > MOST_FILES)
         fprintf(stream, "\nNot shown: %s.\n",
                 phrase_count(arrlenu(files) - MOST_FILES, "more file").text);
+    print_busiest(stream, coverage);
     fprintf(stream,
             "\nWatched %s. Unobserved code could not be watched, and is in no percentage.\n",
             phrase_watched(coverage->recording).text);

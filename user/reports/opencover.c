@@ -1,5 +1,4 @@
-/* OpenCover XML: a class for each file, a sequence point for each line, and tests as tracked
- * methods. */
+/* OpenCover XML: a class for each file, a point for each line and edge, tests as tracked methods. */
 #include <string.h>
 
 #include "base/text.h"
@@ -22,12 +21,13 @@ struct functions {
 
 static void write_summary(struct xml *xml, struct functions functions)
 {
-    struct tally lines = {0}, methods = {0};
+    struct tally lines = {0}, branches = {0}, methods = {0};
     size_t classes = 0, visited_classes = 0;
     uint32_t last_file = LAYOUT_NONE, last_visited_file = LAYOUT_NONE;
     slice_each(at, functions) {
         const struct covered_function *function = *at;
         tally_add(&lines, function->lines);
+        tally_add(&branches, function->branches);
         tally_count(&methods, function->state);
         classes += take(last_file, function->file) != function->file;
         if (function->state == POINT_HIT)
@@ -36,10 +36,10 @@ static void write_summary(struct xml *xml, struct functions functions)
     xml_start(xml, "Summary");
     xml_number(xml, "numSequencePoints", tally_watched(lines));
     xml_number(xml, "visitedSequencePoints", lines.hit);
-    xml_number(xml, "numBranchPoints", 0);
-    xml_number(xml, "visitedBranchPoints", 0);
+    xml_number(xml, "numBranchPoints", tally_watched(branches));
+    xml_number(xml, "visitedBranchPoints", branches.hit);
     xml_number(xml, "sequenceCoverage", tally_percent(lines));
-    xml_number(xml, "branchCoverage", 0);
+    xml_number(xml, "branchCoverage", tally_percent(branches));
     xml_number(xml, "maxCyclomaticComplexity", 0);
     xml_number(xml, "minCyclomaticComplexity", 0);
     xml_number(xml, "visitedClasses", visited_classes);
@@ -49,14 +49,13 @@ static void write_summary(struct xml *xml, struct functions functions)
     xml_end(xml);
 }
 
-static void start_point(struct session *session, const char *element, enum point_state state,
-                        size_t ordinal)
+static void start_point(struct session *session, const char *element, uint64_t count, size_t ordinal, size_t offset)
 {
     xml_start(session->xml, element);
-    xml_number(session->xml, "vc", state == POINT_HIT);
+    xml_count(session->xml, "vc", count);
     xml_number(session->xml, "uspid", ++session->last_point_id);
     xml_number(session->xml, "ordinal", ordinal);
-    xml_number(session->xml, "offset", ordinal);
+    xml_number(session->xml, "offset", offset);
 }
 
 static void end_point(struct session *session, struct span_credit *const *credits, uint32_t item)
@@ -76,29 +75,59 @@ static void end_point(struct session *session, struct span_credit *const *credit
     xml_end(xml);
 }
 
+/* Offsets are made up: each line takes one, and so does each of its edges. */
+static size_t offset_after(const struct covered_line *line, size_t offset)
+{
+    return offset + 1 + (line->edges.end - line->edges.begin);
+}
+
+static void write_branch_points(struct session *session, const struct covered_function *function)
+{
+    struct xml *xml = session->xml;
+    size_t ordinal = 0, offset = 0;
+    xml_start(xml, "BranchPoints");
+    owned_each(line, session->coverage, function) {
+        slice_each(edge, line->edges) {
+            if (state_is_unobserved(edge->state))
+                continue;
+            size_t place = offset + 1 + (edge - line->edges.begin);
+            start_point(session, "BranchPoint", plain_count(edge->state, edge->count), ordinal++,
+                        place - edge->path);
+            xml_number(xml, "sl", line->number);
+            xml_number(xml, "path", edge->path);
+            xml_number(xml, "offsetend", place + 1);
+            xml_number(xml, "fileid", session->file_ids[line->file]);
+            xml_end(xml);
+        }
+        offset = offset_after(line, offset);
+    }
+    xml_end(xml);
+}
+
 static void write_points(struct session *session, const struct covered_function *function)
 {
     const struct coverage *coverage = session->coverage;
     struct xml *xml = session->xml;
-    size_t ordinal = 0;
+    size_t ordinal = 0, next = 0;
     xml_start(xml, "SequencePoints");
     owned_each(line, coverage, function) {
+        size_t offset = take(next, offset_after(line, next));
         if (state_is_unobserved(line->state))
             continue;
-        start_point(session, "SequencePoint", line->state, ordinal++);
+        start_point(session, "SequencePoint", plain_count(line->state, line->count), ordinal++, offset);
         xml_number(xml, "sl", line->number);
         xml_number(xml, "sc", 1);
         xml_number(xml, "el", line->number);
         xml_number(xml, "ec", 2);
-        xml_number(xml, "bec", 0);
-        xml_number(xml, "bev", 0);
+        xml_number(xml, "bec", tally_watched(edges_tally(line->edges)));
+        xml_number(xml, "bev", edges_tally(line->edges).hit);
         xml_number(xml, "fileid", session->file_ids[line->file]);
         end_point(session, session->spans.lines, line - coverage->lines);
     }
     xml_end(xml);
-    xml_element(xml, "BranchPoints", "");
+    write_branch_points(session, function);
     if (!state_is_unobserved(function->state)) {
-        start_point(session, "MethodPoint", function->state, 0);
+        start_point(session, "MethodPoint", plain_count(function->state, function->count), 0, 0);
         end_point(session, session->spans.functions, function - coverage->functions);
     }
 }
@@ -113,7 +142,7 @@ static void write_method(struct session *session, const char *class,
         xml_attribute(xml, "visited", function->state == POINT_HIT ? "true" : "false");
     xml_number(xml, "cyclomaticComplexity", 0);
     xml_number(xml, "sequenceCoverage", tally_percent(function->lines));
-    xml_number(xml, "branchCoverage", 0);
+    xml_number(xml, "branchCoverage", tally_percent(function->branches));
     write_summary(xml, (struct functions){&function, &function + 1});
     SCOPED_MEMORY char *token = string_format("%td", function - session->coverage->functions + 1);
     xml_element(xml, "MetadataToken", token);

@@ -1,4 +1,4 @@
-/* SonarQube's generic coverage XML, which has lines only. */
+/* SonarQube's generic coverage XML, which has lines and their branches, but no counts. */
 #include "user/reports/formats.h"
 #include "user/reports/xml.h"
 
@@ -19,6 +19,11 @@ int write_sonar(FILE *stream, const struct coverage *coverage, struct error *err
             xml_start(xml, "lineToCover");
             xml_number(xml, "lineNumber", line->number);
             xml_attribute(xml, "covered", line->state == POINT_HIT ? "true" : "false");
+            struct tally branches = edges_tally(line->edges);
+            if (tally_watched(branches)) {
+                xml_number(xml, "branchesToCover", tally_watched(branches));
+                xml_number(xml, "coveredBranches", branches.hit);
+            }
             xml_end(xml);
         }
         xml_end(xml);

@@ -64,8 +64,23 @@ struct phrase phrase_percent(struct tally tally)
 
 struct phrase phrase_count(size_t count, const char *noun)
 {
-    const char *plural = noun[strlen(noun) - 1] == 's' ? "es" : "s";
+    const char *plural = strchr("sh", noun[strlen(noun) - 1]) ? "es" : "s";
     return phrase("%zu %s%s", count, noun, count == 1 ? "" : plural);
+}
+
+struct phrase phrase_runs(uint64_t count, const char *noun)
+{
+    if (count == COUNT_UNKNOWN)
+        return (struct phrase){""};
+    return phrase("%s%s", count_is_bound(count) ? "at least " : "",
+                  phrase_count(count_value(count), noun).text);
+}
+
+struct phrase phrase_amounts(size_t lines, size_t functions, size_t branches, const char *last)
+{
+    return phrase("%s%s%s%s%s", phrase_count(lines, "line").text, branches ? ", " : last,
+                  phrase_count(functions, "function").text, branches ? last : "",
+                  branches ? phrase_count(branches, "branch").text : "");
 }
 
 struct phrase phrase_source(const struct covered_file *file)

@@ -82,6 +82,11 @@ void xml_number(struct xml *xml, const char *name, double number)
     xml_attribute(xml, name, text);
 }
 
+void xml_count(struct xml *xml, const char *name, uint64_t count)
+{
+    xml_number(xml, name, count < INT32_MAX ? count : INT32_MAX);
+}
+
 void xml_element(struct xml *xml, const char *element, const char *text)
 {
     xml_start(xml, element);

@@ -1,6 +1,7 @@
 /* Writes XML through libxml2, which does the escaping. Write errors stay in the stream. */
 #pragma once
 
+#include <stdint.h>
 #include <stdio.h>
 
 #include "base/error.h"
@@ -19,6 +20,9 @@ void xml_end(struct xml *xml);
 /* Text must be printable. */
 void xml_attribute(struct xml *xml, const char *name, const char *text);
 void xml_number(struct xml *xml, const char *name, double number);
+
+/* Consumers read counts as 32-bit integers, so a larger one is written as the largest of those. */
+void xml_count(struct xml *xml, const char *name, uint64_t count);
 
 /* A whole element that holds only text, which may be empty. */
 void xml_element(struct xml *xml, const char *element, const char *text);

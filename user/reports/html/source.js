@@ -13,6 +13,7 @@ const TOKENS = new RegExp([
 ].join("|"), "g");
 const LONGEST_COLOURED_LINE = 2000;
 const MOST_TESTS_SHOWN = 60;
+const MOST_EDGE_MARKS = 6;
 
 // Splits a line into [class, text] pairs, and says whether it ends inside a comment.
 function tokenize(text, inComment) {
@@ -44,6 +45,26 @@ function startsInComment(lines, index) {
   return false;
 }
 
+const edgesOf = line => line?.branches?.flat() ?? [];
+const missesBranch = line => line.state === "hit" && edgesOf(line).some(edge => edge.state === "not_hit");
+
+// A mark for each edge, or a fraction where there are too many.
+function branchCell(line) {
+  const edges = edgesOf(line);
+  const count = state => edges.filter(edge => edge.state === state).length;
+  const mark = edge => element("span", `edge ${edge.state}`);
+  const cell = edges.length > MOST_EDGE_MARKS
+    ? element("span", "branches", mark({ state: STATES.toReversed().find(count) }), `${count("hit")}/${edges.length}`)
+    : element("span", "branches", ...(line?.branches ?? []).map(branch => element("span", "", ...branch.map(mark))));
+  if (edges.length) cell.title = STATES.filter(count).map(state => `${count(state)} ${stateName(state)}`).join(", ");
+  return cell;
+}
+
+function describe(subject, noun) {
+  const rest = subject.reason ? ` because ${report.reasons[subject.reason]}` : subject.count ? ` ${times(subject, noun)}` : "";
+  return [element("span", `key ${subject.state}`, stateName(subject.state)), rest];
+}
+
 class FileView {
   constructor() {
     this.source = new VirtualList(byId("source"), 20, index => this.makeLine(index));
@@ -52,6 +73,8 @@ class FileView {
     byId("next").onclick = this.keys().n;
     byId("previous").onclick = this.keys().p;
     byId("next-unobserved").onclick = this.keys().u;
+    byId("next-branch").onclick = this.keys().b;
+    byId("next-busiest").onclick = this.keys().h;
     byId("map").onclick = event => this.go(this.numbers[Math.floor(event.offsetY / this.mapScale)] ?? this.numbers.at(-1));
     new ResizeObserver(() => this.drawMap()).observe(byId("text"));
   }
@@ -72,9 +95,16 @@ class FileView {
     this.starts = Object.fromEntries(STATES.map(state => [state, file.lines
       .filter((line, index) => line.state === state && file.lines[index - 1]?.state !== state)
       .map(line => line.line)]));
+    this.starts.branch = file.lines.filter(missesBranch).map(line => line.line);
+    this.busiest = file.lines.filter(line => line.count).sort((one, other) => other.count - one.count).map(line => line.line);
+    this.hasBranches = total(file.totals.branches) > 0;
+    byId("branch-key").hidden = !this.hasBranches;
+    byId("next-branch").hidden = !this.starts.branch.length;
+    byId("next-busiest").hidden = !this.busiest.length;
     byId("next").disabled = byId("previous").disabled = !this.starts.not_hit.length;
     byId("next-unobserved").hidden = !this.starts.unobserved.length;
     byId("file-totals").replaceChildren(card(file.lines.length ? "Lines" : "Functions", measured(file.totals)));
+    if (this.hasBranches) byId("file-totals").append(card("Branches", file.totals.branches));
     this.showBanner();
     this.source.box.scrollTop = this.functions.box.scrollTop = 0;
     this.source.reset(this.numbers.length);
@@ -99,7 +129,10 @@ class FileView {
     const line = this.lines.get(number);
     const { pieces } = tokenize(this.text[index] ?? "", index < this.text.length && startsInComment(this.text, index));
     const code = element("span", "code", ...pieces.map(([kind, text]) => (kind ? element("span", kind, text) : text)));
-    const row = element("div", `line ${line?.state ?? ""}`, element("span", "margin", number, element("span", "sign")), code);
+    const row = element("div", `line ${line?.state ?? ""}`, element("span", "margin", number, element("span", "sign")));
+    if (this.busiest.length) row.append(heatCell(line, "time"));
+    if (this.hasBranches) row.append(branchCell(line));
+    row.append(code);
     row.classList.toggle("elsewhere", line?.state === "hit" && !chosenTest.ran(line));
     row.classList.toggle("current", number === this.current);
     row.onclick = () => getSelection().isCollapsed && this.go(number);
@@ -110,6 +143,7 @@ class FileView {
     const item = this.file.functions[index];
     const row = link(this.file, item.line, element("span", `sign ${item.state}`),
       element("span", "title", item.title), element("span", "faint", watched(item.lines) ? percent(item.lines) : ""));
+    if (busiest) row.append(heatCell(item, "call"));
     row.className = item === this.function ? "function current" : "function";
     row.title = item.title;
     row.onclick = event => {
@@ -122,7 +156,7 @@ class FileView {
   drawMap() {
     if (!this.file) return;
     const canvas = byId("map");
-    Object.assign(canvas, { width: 14, height: byId("text").clientHeight });
+    Object.assign(canvas, { width: this.busiest.length ? 30 : 14, height: byId("text").clientHeight });
     const pen = canvas.getContext("2d");
     const scale = (this.mapScale = Math.min(20, canvas.height / this.numbers.length));
     const style = getComputedStyle(canvas);
@@ -137,6 +171,13 @@ class FileView {
       });
       pen.fill();
     }
+    const heats = new Map();
+    this.numbers.forEach((number, index) => {
+      const top = Math.floor(index * scale);
+      heats.set(top, Math.max(heats.get(top) ?? 0, heatOf(this.lines.get(number))));
+    });
+    pen.fillStyle = style.getPropertyValue("--hot");
+    for (const [top, heat] of heats) pen.fillRect(15, top, 14 * heat, Math.ceil(scale));
   }
 
   go(number, item) {
@@ -160,13 +201,17 @@ class FileView {
     const parts = [];
     const subject = line ?? item;
     if (!subject) return parts;
-    const reason = subject.reason ? ` because ${report.reasons[subject.reason]}` : "";
-    parts.push(element("h2", "", line ? `Line ${line.line}` : item.title),
-      element("p", "", element("span", `key ${subject.state}`, stateName(subject.state)), reason));
+    parts.push(element("h2", "", line ? `Line ${line.line}` : item.title), element("p", "", ...describe(subject, line ? "time" : "call")));
+    line?.branches?.forEach((branch, index) => parts.push(element("h2", "", `Branch ${index + 1}`), this.edgeList(branch)));
     const tests = report.test_sets[subject.test_set];
     if (tests) parts.push(element("h2", "", `Run by ${formatNumber(tests.length)} of ${formatNumber(report.tests.length)} tests`), this.testList(tests));
     if (item?.stack) parts.push(element("h2", "", `First call of ${item.title}`), this.stackList(item.stack));
     return parts;
+  }
+
+  edgeList(branch) {
+    return element("div", "edges", ...branch.map(edge =>
+      element("p", "", ...describe(edge, "time"), " ", edge.to ? link(this.file, edge.to, `→ line ${edge.to}`) : "")));
   }
 
   stackList(stack) {
@@ -198,6 +243,12 @@ class FileView {
     if (target) this.go(target);
   }
 
+  // Goes down the lines in order of count, and starts over after any other move.
+  jumpToBusiest() {
+    this.rank = this.busiest[this.rank] === this.current ? (this.rank + 1) % this.busiest.length : 0;
+    if (this.busiest.length) this.go(this.busiest[this.rank]);
+  }
+
   // The browser's own search sees only the rows in view, so the search box does that work.
   find(from) {
     const count = this.query ? this.text.length : 0;
@@ -225,7 +276,8 @@ class FileView {
   keys() {
     return {
       n: () => this.jump("not_hit", true), p: () => this.jump("not_hit", false),
-      u: () => this.jump("unobserved", true), Escape: () => (location.hash = ""),
+      u: () => this.jump("unobserved", true), b: () => this.jump("branch", true),
+      h: () => this.jumpToBusiest(), Escape: () => (location.hash = ""),
     };
   }
 }

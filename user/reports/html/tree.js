@@ -4,18 +4,21 @@ const MOST_FILES_UNFOLDED = 500;
 const emptyTally = () => ({ hit: 0, not_hit: 0, unobserved: 0 });
 
 function folderNode(name) {
-  const totals = { lines: emptyTally(), functions: emptyTally() };
+  const totals = { lines: emptyTally(), functions: emptyTally(), branches: emptyTally() };
   return { kind: "folder", name, totals, children: [], folders: new Map(), open: report.files.length <= MOST_FILES_UNFOLDED };
 }
 
 function functionNode(file, item) {
-  const totals = { lines: item.lines, functions: { ...emptyTally(), [item.state]: 1 } };
-  return { kind: "function", name: item.title, totals, file, item, children: [] };
+  const totals = { lines: item.lines, functions: { ...emptyTally(), [item.state]: 1 }, branches: item.branches ?? emptyTally() };
+  return { kind: "function", name: item.title, totals, file, item, hottest: item, children: [] };
 }
 
 function addFile(root, file) {
   const parts = file.name.split("/");
   const name = parts.pop();
+  const counted = file.lines.length ? file.lines : file.functions;
+  const most = highestCount(counted);
+  const hottest = counted.find(item => item.count === most);
   let folder = root;
   for (const part of parts) {
     if (!folder.folders.has(part)) {
@@ -23,11 +26,12 @@ function addFile(root, file) {
       folder.children.push(folder.folders.get(part));
     }
     folder = folder.folders.get(part);
-    for (const kind of ["lines", "functions"])
+    if (most > (folder.hottest?.count ?? 0)) folder.hottest = hottest;
+    for (const kind of Object.keys(folder.totals))
       for (const state of STATES) folder.totals[kind][state] += file.totals[kind][state];
   }
   const children = file.functions.map(item => functionNode(file, item));
-  folder.children.push({ kind: "file", name, totals: file.totals, file, children, open: report.files.length === 1 });
+  folder.children.push({ kind: "file", name, totals: file.totals, file, hottest, children, open: report.files.length === 1 });
 }
 
 // A folder that holds only another folder shares its row.
@@ -43,16 +47,25 @@ function joinFolders(parent) {
 
 const compareNames = new Intl.Collator("en", { numeric: true }).compare;
 
-// `direction` is that of the first click: whatever needs attention comes first.
+// `direction` is that of the first click: whatever needs attention comes first. A narrow window
+// has no room for the `extra` ones.
 const COLUMNS = [
   { title: "Name", direction: 1, cell: nameCell },
-  { title: "", cell: node => bar(measured(node.totals)) },
-  { title: "Covered", direction: 1, key: totals => share(measured(totals)), cell: node => percent(measured(node.totals)) },
-  { title: "Lines hit", direction: -1, key: totals => totals.lines.hit, cell: node => element("span", "faint", fraction(node.totals.lines)) },
-  { title: "Not hit", direction: -1, key: totals => measured(totals).not_hit, cell: node => countCell(node, "not_hit") },
-  { title: "Functions hit", direction: 1, key: totals => share(totals.functions), cell: functionsCell },
-  { title: "Unobserved", direction: -1, key: totals => measured(totals).unobserved, cell: node => countCell(node, "unobserved") },
-];
+  { title: "", width: 100, cell: node => bar(measured(node.totals)) },
+  { title: "Covered", width: 75, direction: 1, key: node => share(measured(node.totals)), cell: node => percent(measured(node.totals)) },
+  { title: "Lines hit", width: 150, extra: true, direction: -1, key: node => node.totals.lines.hit, cell: node => fractionCell(node.totals.lines) },
+  { title: "Not hit", width: 80, extra: true, direction: -1, key: node => measured(node.totals).not_hit, cell: node => countCell(node, "not_hit") },
+  { title: "Functions hit", width: 125, direction: 1, key: node => share(node.totals.functions), cell: functionsCell },
+  total(report.totals.branches) > 0 &&
+    { title: "Branches hit", width: 145, extra: true, direction: 1, key: node => share(node.totals.branches), cell: node => fractionCell(node.totals.branches) },
+  { title: "Unobserved", width: 105, extra: true, direction: -1, key: node => measured(node.totals).unobserved, cell: node => countCell(node, "unobserved") },
+  busiest > 0 &&
+    { title: "Runs", width: 85, direction: -1, key: node => node.hottest?.count ?? 0, cell: node => heatCell(node.hottest, node.item ? "call" : "time") },
+].filter(Boolean);
+
+function fractionCell(tally) {
+  return element("span", "faint", fraction(tally));
+}
 
 function nameCell(node) {
   const cell = element("span", "", element("span", node.item ? `fold sign ${node.item.state}` : "fold"));
@@ -78,15 +91,20 @@ class Overview {
     report.files.forEach(file => addFile(this.root, file));
     joinFolders(this.root);
     this.list = new VirtualList(byId("tree"), 30, index => this.makeRow(index));
+    const widths = columns => ["minmax(0, 1fr)", ...columns.slice(1).map(column => `${column.width}px`)].join(" ");
+    byId("overview").style.setProperty("--all-columns", widths(COLUMNS));
+    byId("overview").style.setProperty("--few-columns", widths(COLUMNS.filter(column => !column.extra)));
     this.showTotals();
     this.showNotes();
   }
 
   showTotals() {
-    const { lines, functions } = report.totals;
+    const { lines, functions, branches } = report.totals;
     const fromStart = report.processes.some(process => process.from_start);
     if (total(lines)) byId("cards").append(card(report.changed_lines_only ? "Changed lines" : "Lines", lines));
-    byId("cards").append(card("Functions", functions), element("div", "card",
+    byId("cards").append(card("Functions", functions));
+    if (total(branches)) byId("cards").append(card("Branches", branches));
+    byId("cards").append(element("div", "card",
       element("h2", "", "Watched"), element("p", "", report.watched),
       element("p", "faint", `until ${new Date(report.ended).toLocaleString([], { dateStyle: "medium", timeStyle: "short" })}`),
       element("p", "faint", fromStart ? "Start-up is included." : "Attached after start-up, so that code is not hit.")));
@@ -104,7 +122,7 @@ class Overview {
 
   showColumns() {
     byId("columns").replaceChildren(...COLUMNS.map(column => {
-      const heading = element(column.title ? "button" : "span", "", column.title);
+      const heading = element(column.title ? "button" : "span", column.extra ? "extra" : "", column.title);
       heading.setAttribute("role", "columnheader");
       if (column === this.column) heading.setAttribute("aria-sort", this.direction > 0 ? "ascending" : "descending");
       if (column.title) heading.onclick = () => this.sortBy(column);
@@ -121,7 +139,7 @@ class Overview {
   sorted(nodes) {
     const key = this.column.key;
     const byName = (one, other) => (other.kind === "folder") - (one.kind === "folder") || compareNames(one.name, other.name);
-    const compare = key ? (one, other) => key(one.totals) - key(other.totals) : byName;
+    const compare = key ? (one, other) => key(one) - key(other) : byName;
     return [...nodes].sort((one, other) => this.direction * compare(one, other) || byName(one, other));
   }
 
@@ -156,7 +174,7 @@ class Overview {
 
   makeRow(index) {
     const { node, depth, open } = this.rows[index];
-    const cells = COLUMNS.map(column => element("div", "", column.cell(node)));
+    const cells = COLUMNS.map(column => element("div", column.extra ? "extra" : "", column.cell(node)));
     cells.forEach(cell => cell.setAttribute("role", "gridcell"));
     cells[0].style.paddingLeft = `${depth * 18}px`;
     const row = element("div", `tree-row ${node.kind}-row${index === this.current ? " current" : ""}`, ...cells);

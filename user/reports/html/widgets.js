@@ -32,6 +32,24 @@ const fraction = tally => (watched(tally) ? `${formatNumber(tally.hit)} / ${form
 // A recording without lines is measured in functions.
 const measured = totals => (total(totals.lines) ? totals.lines : totals.functions);
 
+const highestCount = items => items.reduce((most, item) => Math.max(most, item.count ?? 0), 0);
+const busiest = Math.max(0, ...["lines", "functions"].map(kind => highestCount(report.files.flatMap(file => file[kind]))));
+const compactNumber = new Intl.NumberFormat("en", { notation: "compact", maximumSignificantDigits: 3, roundingMode: "trunc" }).format;
+const times = (item, noun) => `${item.at_least ? "at least " : ""}${formatNumber(item.count)} ${noun}${item.count === 1 ? "" : "s"}`;
+
+// From 0 to 1, on one logarithmic scale for the whole report.
+const heatOf = item => (item?.count ? Math.log1p(item.count) / Math.log1p(busiest) : 0);
+
+// Heat shows as the length of a bar as well as in its colour.
+function heatCell(item, noun) {
+  const cell = element("span", "heat");
+  if (!item?.count) return cell;
+  cell.append((item.at_least ? "≥" : "") + (item.count < 10000 ? item.count : compactNumber(item.count)));
+  cell.style.setProperty("--heat", heatOf(item));
+  cell.title = times(item, noun);
+  return cell;
+}
+
 function bar(tally) {
   const parts = STATES.filter(state => tally[state]).map(state => {
     const part = element("span", state);
