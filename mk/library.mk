@@ -1,8 +1,7 @@
 # libcovtrace, shared and static, with its header and pkg-config file. It exports only the names in
 # include/covtrace.h.
 
-PREFIX ?= /usr/local
-VERSION := 0.1.0
+VERSION := $(shell sed -n 's/.*define COVTRACE_VERSION "\(.*\)"/\1/p' include/covtrace.h)
 SONAME := libcovtrace.so.0
 PUBLIC_NAMES := $(shell sed -n 's/^[a-z].*\b\(covtrace_[a-z_]*\)[^a-z_ ;].*/\1/p' include/covtrace.h)
 PULL_PUBLIC := $(addprefix -u ,$(PUBLIC_NAMES))
@@ -28,9 +27,9 @@ $(BUILD)/lib/pkgconfig/covtrace.pc: include/covtrace.pc.in include/covtrace.h mk
 	install -D -m 644 include/covtrace.h $(BUILD)/include/covtrace.h
 	sed 's/@VERSION@/$(VERSION)/; s/@LIBRARIES@/$(filter -l%,$(filter-out -liberty,$(LDLIBS)))/' $< > $@
 
-.PHONY: install
-install: all ## install the command and the library under DESTDIR and PREFIX
-	install -D $(BUILD)/covtrace $(DESTDIR)$(PREFIX)/bin/covtrace
+.PHONY: install-library
+install: install-library
+install-library: all
 	install -D -m 644 -t $(DESTDIR)$(PREFIX)/include include/covtrace.h
 	install -D -m 644 -t $(DESTDIR)$(PREFIX)/lib $(BUILD)/lib/$(SONAME) $(BUILD)/lib/libcovtrace.a
 	install -D -m 644 -t $(DESTDIR)$(PREFIX)/lib/pkgconfig $(BUILD)/lib/pkgconfig/covtrace.pc

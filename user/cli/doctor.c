@@ -22,7 +22,10 @@ static const char help[] =
     "  sudo covtrace doctor            this kernel and these privileges\n"
     "  sudo covtrace doctor -p 4242    also what that process offers\n"
     "\n"
-    "Exits with 1 if a recording would fail.\n";
+    "Exits with 1 if a recording would fail.\n"
+    "\n"
+    "  -p, --pid PID            a process to look at\n"
+    "      --debug-dir FOLDER   also look here for its debug files\n";
 
 enum verdict {
     VERDICT_OK,

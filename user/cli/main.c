@@ -15,11 +15,9 @@ struct command {
 
 /* The first row is the default. */
 static const struct command commands[] = {
-    {"record", command_record}, {"profile", command_profile}, {"report", command_report},
-    {"trace", command_trace},   {"merge", command_merge},     {"diff", command_diff},
-    {"record", command_record}, {"profile", command_profile}, {"ctl", command_ctl},
-    {"doctor", command_doctor}, {"trace", command_trace},     {"report", command_report},
-    {"merge", command_merge},   {"diff", command_diff},
+    {"record", command_record}, {"report", command_report}, {"merge", command_merge},
+    {"diff", command_diff}, {"ctl", command_ctl}, {"profile", command_profile},
+    {"trace", command_trace}, {"doctor", command_doctor},
 };
 
 int main(int count, char **arguments)

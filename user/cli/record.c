@@ -42,7 +42,8 @@ static const char help[] =
     "      --ready-file PATH    create it once every probe is armed\n"
     "      --detach             go into the background once every probe is armed\n"
     "      --timeout TIME       for the whole attach (60s)\n"
-    "      --avoid FEATURE      do without file-links, uprobe-multi, pid-filter or forced-writes\n";
+    "      --avoid FEATURE      do without file-links, uprobe-multi, pid-filter or forced-writes\n"
+    "      --version            print the version, and do nothing else\n";
 
 static int parse_level(const char *text, void *value, struct error *error)
 {
@@ -66,6 +67,7 @@ int command_record(int count, char **arguments, struct error *error)
     SCOPED(session_deinit)
     struct session session = {
         .options.output = "covtrace.db", .conclude = print_summary, .context = &session};
+    bool wants_version = false;
     const struct cli_option options[] = {
         SESSION_OPTIONS(session),
         {"output", 'o', cli_text, &session.options.output},
@@ -75,11 +77,16 @@ int command_record(int count, char **arguments, struct error *error)
         {"function", 0, cli_list, &session.functions},
         {"test-function", 0, cli_list, &session.test_functions},
         {"detach", 0, NULL, &session.detach},
+        {"version", 0, NULL, &wants_version},
         {0},
     };
     int first = cli_parse(count, arguments, options, true, help, error);
     if (first < 0)
         return first;
+    if (wants_version) {
+        puts("covtrace " COVTRACE_VERSION);
+        return EXIT_SUCCESS;
+    }
     if (first < count && strcmp(arguments[first - 1], "--") != 0)
         return fail(error, ERROR_USAGE, "unknown command '%s'; to launch it, put -- before it",
                     arguments[first]);

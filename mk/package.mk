@@ -1,0 +1,34 @@
+# Installing and packaging. The manual page and the completions are made from each command's --help.
+
+PREFIX ?= /usr/local
+ZSH_COMPLETIONS ?= $(PREFIX)/share/zsh/site-functions
+COMMANDS := $(shell grep -o '{"[a-z-]*", command_' user/cli/main.c | cut -d '"' -f 2)
+REFERENCES := $(addprefix $(BUILD)/packaging/,manual bash zsh)
+SHARE = $(DESTDIR)$(PREFIX)/share
+
+all: $(REFERENCES)
+
+$(BUILD)/packaging/help: $(BUILD)/covtrace
+	@mkdir -p $(@D)
+	for command in $(COMMANDS); do echo "@COMMAND $$command"; $< $$command --help || exit; done > $@
+
+$(REFERENCES): $(BUILD)/packaging/%: packaging/%.awk packaging/%.in packaging/help.awk \
+		$(BUILD)/packaging/help
+	awk -v version=$(VERSION) -f packaging/help.awk -f $< packaging/$*.in $(@D)/help > $@
+
+.PHONY: install deb
+install: all ## install the command, the library and the manuals under DESTDIR and PREFIX
+	install -D $(BUILD)/covtrace $(DESTDIR)$(PREFIX)/bin/covtrace
+	install -D -m 644 $(BUILD)/packaging/manual $(SHARE)/man/man1/covtrace.1
+	install -D -m 644 $(BUILD)/packaging/bash $(SHARE)/bash-completion/completions/covtrace
+	install -D -m 644 $(BUILD)/packaging/zsh $(DESTDIR)$(ZSH_COMPLETIONS)/_covtrace
+	install -D -m 644 -t $(SHARE)/doc/covtrace $(wildcard README.md) CHANGELOG.md LICENSE \
+		packaging/copyright
+	install -D -m 644 -t $(SHARE)/doc/covtrace/docs docs/*.md
+	install -D -m 644 -t $(SHARE)/doc/covtrace/docs/images docs/images/*
+
+deb: all ## build a package for this release of Debian, in build/
+	$(RM) -r $(BUILD)/deb
+	$(MAKE) install DESTDIR=$(BUILD)/deb/debian/covtrace PREFIX=/usr \
+		ZSH_COMPLETIONS=/usr/share/zsh/vendor-completions
+	packaging/make-deb $(BUILD)/deb $(VERSION) $(BUILD)

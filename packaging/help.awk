@@ -1,0 +1,99 @@
+# Reads the --help of every command, for the scripts that write the manual page and completions.
+#
+# The input is a template, then the texts, each after a line "@COMMAND name". A text has lines of
+# usage, paragraphs, headings that end in a colon, indented examples, and rows of options.
+# For each command C in 1..commands, item I in 1..items[C] has a kind[C, I] and a text[C, I].
+# An option also has a letter, a name and a value, which is the placeholder of its argument.
+
+FNR == NR {
+    template[++template_lines] = $0
+    next
+}
+
+$1 == "@COMMAND" {
+    command[++commands] = $2
+    last = ""
+    next
+}
+
+function add(what, words) {
+    item = commands SUBSEP (++items[commands])
+    kind[item] = last = what
+    text[item] = words
+}
+
+function trimmed(words) {
+    sub(/^ +/, "", words)
+    return words
+}
+
+function add_option(row,    short, long, placeholder) {
+    if (row ~ /^-., /) {
+        short = substr(row, 2, 1)
+        row = substr(row, 5)
+    }
+    match(row, /^--[a-z0-9-]+/)
+    long = substr(row, 3, RLENGTH - 2)
+    row = substr(row, RLENGTH + 1)
+    if (match(row, /^ [^ ]+/)) {
+        placeholder = substr(row, 2, RLENGTH - 1)
+        row = substr(row, RLENGTH + 1)
+    }
+    add("option", trimmed(row))
+    letter[item] = short
+    name[item] = long
+    value[item] = placeholder
+}
+
+/^$/ { last = ""; next }
+/^Usage: / { add("usage", substr($0, 8)); next }
+/^ / && last == "usage" { add("usage", trimmed($0)); next }
+/^ +(-., )?--[a-z]/ && !/^          / { add_option(trimmed($0)); next }
+/^          / && last == "option" { text[item] = text[item] " " trimmed($0); next }
+/^ / && last == "example" { text[item] = text[item] "\n" substr($0, 3); next }
+/^ / { add("example", substr($0, 3)); next }
+last == "paragraph" { text[item] = text[item] " " $0; next }
+{ add(/:$/ ? "heading" : "paragraph", $0) }
+
+# What an option's argument is: "" for none, "pid", "folder", "file", "other", or "=" and its words.
+function argument(option,    words) {
+    words = value[option]
+    if (words == "")
+        return ""
+    if (words == "PID")
+        return "pid"
+    if (words ~ /^(DIR|FOLDER)$/)
+        return "folder"
+    if (words ~ /^(FILE|PATH|PATCH|OUT)$/)
+        return "file"
+    if (words !~ /[a-z]\|[a-z]/) {
+        words = text[option]
+        sub(/ \(default\)/, "", words)
+        if (!match(words, /(^| )([a-z-]+, )+[a-z-]+ or [a-z-]+$/))
+            return "other"
+        words = trimmed(substr(words, RSTART))
+    }
+    gsub(/\||, | or /, " ", words)
+    return "=" words
+}
+
+# The words that a command takes in place of files, from a usage such as "status|mark NAME|stop".
+function verbs(number,    words) {
+    if (!match(text[number, 1], /\] [a-z]+\|[a-zA-Z| ]+$/))
+        return ""
+    words = substr(text[number, 1], RSTART + 2)
+    gsub(/ [A-Z]+/, "", words)
+    gsub(/\|/, " ", words)
+    return words
+}
+
+# The including script defines fill(), which prints what a line "@NAME@" of the template stands for.
+END {
+    for (line = 1; line <= template_lines; line++) {
+        sub(/@VERSION@/, version, template[line])
+        if (template[line] ~ /^@[A-Z]+@$/)
+            fill(template[line])
+        else
+            print template[line]
+    }
+}
