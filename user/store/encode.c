@@ -36,8 +36,7 @@ static void put_string(uint8_t **bytes, const char *text)
     put_bytes(bytes, text, text ? strlen(text) : 0);
 }
 
-/* Consumes `plain`. */
-static uint8_t *pack(uint8_t *plain)
+uint8_t *encode_blob(uint8_t *plain)
 {
     uint8_t *blob = NULL;
     put_number(&blob, arrlenu(plain));
@@ -110,7 +109,7 @@ uint8_t *encode_layout(const struct layout *layout, const struct layout_file *fi
     }
     put_points(&bytes, layout->points);
     put_edges(&bytes, layout->edges);
-    return pack(bytes);
+    return encode_blob(bytes);
 }
 
 uint8_t *encode_hits(const struct recorded_module *module)
@@ -121,7 +120,7 @@ uint8_t *encode_hits(const struct recorded_module *module)
             arrput(bitmap, 0);
         bitmap[point / 8] |= (module->states[point] == POINT_HIT) << point % 8;
     }
-    return pack(bitmap);
+    return encode_blob(bitmap);
 }
 
 uint8_t *encode_reasons(const struct recorded_module *module)
@@ -137,7 +136,7 @@ uint8_t *encode_reasons(const struct recorded_module *module)
             last = point;
         }
     }
-    return pack(bytes);
+    return encode_blob(bytes);
 }
 
 uint8_t *encode_edge_states(const struct recorded_module *module)
@@ -145,7 +144,7 @@ uint8_t *encode_edge_states(const struct recorded_module *module)
     uint8_t *bytes = NULL;
     array_each(state, module->edge_states)
         put_number(&bytes, *state);
-    return pack(bytes);
+    return encode_blob(bytes);
 }
 
 /* The flag goes to the lowest bit, so that a small lower bound is a small number. */
@@ -162,7 +161,7 @@ uint8_t *encode_counts(const struct recorded_module *module)
     put_counts(&bytes, module->counts);
     put_counts(&bytes, module->edge_counts);
     put_counts(&bytes, module->calls);
-    return pack(bytes);
+    return encode_blob(bytes);
 }
 
 uint8_t *encode_stacks(const struct recorded_stack *stacks)
@@ -179,7 +178,7 @@ uint8_t *encode_stacks(const struct recorded_stack *stacks)
             put_number(&bytes, frame->line);
         }
     }
-    return pack(bytes);
+    return encode_blob(bytes);
 }
 
 uint8_t *encode_runs(const struct span_run *runs)
@@ -193,5 +192,5 @@ uint8_t *encode_runs(const struct span_run *runs)
         put_number(&bytes, run->members);
         end = run->end;
     }
-    return pack(bytes);
+    return encode_blob(bytes);
 }

@@ -17,6 +17,9 @@ static inline void guard_statement(sqlite3_stmt **statement)
     sqlite3_finalize(*statement);
 }
 
+/* Compresses an stb_ds array into a blob, and frees it. */
+uint8_t *encode_blob(uint8_t *plain);
+
 /* Each returns a blob as an stb_ds array. `files` replaces the layout's own. */
 uint8_t *encode_layout(const struct layout *layout, const struct layout_file *files);
 uint8_t *encode_hits(const struct recorded_module *module);

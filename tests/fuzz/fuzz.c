@@ -1,0 +1,52 @@
+/* What the libFuzzer targets share. */
+#include "tests/fuzz/fuzz.h"
+
+#include <sys/mman.h>
+
+#include "user/reports/formats.h"
+
+int fuzz_file(const uint8_t *data, size_t size)
+{
+    int descriptor = memfd_create("input", MFD_CLOEXEC);
+    ssize_t written = pwrite(descriptor, data, size, 0);
+    assert(written == (ssize_t)size);
+    return descriptor;
+}
+
+struct reader fuzz_part(struct reader *input)
+{
+    const uint8_t *start = input->at;
+    const uint8_t *end = memmem(start, reader_left(input), FUZZ_SEPARATOR, strlen(FUZZ_SEPARATOR));
+    input->at = end ? end + strlen(FUZZ_SEPARATOR) : input->end;
+    return reader_make(start, (end ?: input->end) - start);
+}
+
+FILE *fuzz_sink(void)
+{
+    static FILE *sink;
+    return sink = sink ?: fopen("/dev/null", "w");
+}
+
+struct binary *fuzz_binary(const uint8_t *data, size_t size)
+{
+    SCOPED_DESCRIPTOR int descriptor = fuzz_file(data, size);
+    struct binary *binary;
+    struct error error;
+    /* Without a root, the paths that the input names lead nowhere. */
+    struct binary_options options = {.path = "/input", .root = -1};
+    return binary_open(&binary, descriptor, &options, &error) ? NULL : binary;
+}
+
+void fuzz_write_reports(struct coverage *coverage)
+{
+    static format_writer *const writers[] = {
+        write_functions, write_source, write_never_run, write_tests,     write_markdown, write_json,
+        write_lcov,      write_sonar,  write_cobertura, write_opencover, write_drcov};
+    array_each(file, coverage->files)
+        file->status = SOURCE_MISSING;
+    for (size_t index = 0; index < COUNT_OF(writers); index++) {
+        struct error error;
+        int status = writers[index](fuzz_sink(), coverage, &error);
+        assert(status == 0);
+    }
+}

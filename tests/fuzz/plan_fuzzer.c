@@ -1,0 +1,48 @@
+/* Planning probes for an ELF file: its DWARF and symbols, and the recovery of blocks and tables. */
+#include "base/clock.h"
+#include "tests/fuzz/fuzz.h"
+#include "uprobes/plan.h"
+#include "user/store/schema.h"
+
+/* The store refuses every index that is out of range, so it is a check of the whole layout. */
+static void check_layout(const struct layout *layout)
+{
+    SCOPED_ARRAY uint8_t *bytes = encode_layout(layout, layout->files);
+    SCOPED(layout_deinit) struct layout copy = {0};
+    size_t budget = STORE_MEMORY_LIMIT;
+    bool is_sound = decode_layout(&copy, (struct blob){bytes, arrlenu(bytes), &budget});
+    assert(is_sound);
+    array_each(point, layout->points)
+        assert(point == layout->points ||
+               (uint64_t)point[-1].address + point[-1].size <= point->address);
+}
+
+static void check_plan(const struct plan *plan, size_t file_size)
+{
+    check_layout(&plan->layout);
+    assert(arrlenu(plan->states) == arrlenu(plan->layout.points));
+    array_each(probe, plan->probes) {
+        assert(probe->offset < file_size);
+        assert(probe == plan->probes || probe[-1].offset < probe->offset);
+        assert(probe->first_point + probe->point_count <= arrlenu(plan->states));
+    }
+    array_each(entry, plan->entries)
+        assert(entry->offset < file_size && entry->method < arrlenu(plan->layout.methods));
+}
+
+int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
+{
+    struct binary *binary = fuzz_binary(data, size);
+    if (!binary)
+        return 0;
+    struct plan_options options = {.level = size % 4 == 1 ? LEVEL_FUNCTION : LEVEL_LINE,
+                                   .filter = &(struct plan_filter){0},
+                                   .deadline = NEVER};
+    struct plan plan = {0};
+    struct error error;
+    if (plan_init(&plan, binary, &options, &error) == 0)
+        check_plan(&plan, size);
+    plan_deinit(&plan);
+    binary_close(binary);
+    return 0;
+}

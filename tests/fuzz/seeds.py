@@ -1,0 +1,96 @@
+"""Makes the first inputs of a fuzz target. Usage: seeds.py TARGET FOLDER."""
+
+import sqlite3
+import struct
+import subprocess
+import sys
+import zlib
+from contextlib import closing
+from pathlib import Path
+
+from support import made_up
+from support.programs import FIXTURES, ROOT
+
+SEPARATOR = b"\n~~~\n"
+SUBJECT = Path(__file__).resolve().with_name("subject.c")
+SMALL = "-g -fPIC -shared -nostdlib -Wl,-z,noseparate-code,-z,norelro,-z,max-page-size=16"
+
+
+def made_up_files():
+    made_up.shop("shop.db")
+    made_up.busy_shop("busy.db", tests={"one": {}, "two": {made_up.source("shop/cart.c"): [1]}})
+    return ["shop.db", "busy.db"]
+
+
+def database():
+    for path in made_up_files():
+        made_up.alter(path, "PRAGMA page_size = 512; VACUUM")
+        yield Path(path).read_bytes()
+
+
+def unpacked(path):
+    columns = "layout, hits, reasons, stacks, edges, counts, runs"
+    with closing(sqlite3.connect(path)) as opened:
+        blobs = opened.execute(f"SELECT {columns} FROM modules, results, span_groups").fetchone()
+    for blob in blobs:
+        start = next(index for index, byte in enumerate(blob) if byte < 0x80) + 1
+        yield zlib.decompress(blob[start:])
+
+
+def recording():
+    plain, busy = ([*unpacked(path)] for path in made_up_files())
+    for one, other in ((plain, plain), (busy, busy), (busy, plain)):
+        for flags in range(4):
+            yield SEPARATOR.join([b"\1", *one, bytes([flags]), *other])
+
+
+def patch():
+    hunks = "@@ -2,3 +2,3 @@ f\n a\n-b\n+c\n d\n@@ -9,0 +10 @@\n+e\n\\ No newline at end of file\n"
+    yield f"diff --git a/a.c b/a.c\n--- a/a.c\n+++ b/a.c\n{hunks}".encode()
+    yield f'\ufeff--- old/a.c\t2020\r\n+++ "new/\\303\\t.h"\r\n{hunks}'.encode()
+    yield b"--- a/x.h\n+++ /dev/null\n@@ -1,2 +0,0 @@\n-a\n-b\n"
+
+
+def perf_map():
+    yield SEPARATOR.join([b"1000 20 f\n0x1010 40 LazyCompile:*g a.js:1\n10", b"30 8 h\n", b"0 1 i\n"])
+
+
+def compiled(compiler, source):
+    subprocess.run([*compiler.split(), *SMALL.split(), "-o", "subject", source], check=True)
+    return Path("subject").read_bytes()
+
+
+def plan():
+    for compiler in (
+        "gcc -O0",
+        "gcc -O2 -fstack-protector-all",
+        "gcc -O2 -gdwarf-4 -fno-asynchronous-unwind-tables",
+        "gcc -O2 -s",
+        "clang -O2",
+    ):
+        yield compiled(compiler, SUBJECT)
+    yield compiled("g++ -O2 -g1", FIXTURES / "throws.cpp")
+    yield compiled("gcc -O2 -g1 -D_GNU_SOURCE", FIXTURES / "programs/jumps.c")
+
+
+unwind = plan
+
+
+def protocol():
+    for size in (*range(16, 64, 4), 1040, 1044, 1048, 1052, 1056):
+        yield bytes(size)
+
+
+def control():
+    header = (ROOT / "user/control/control.h").read_text()
+    version = int(header.split("define CONTROL_VERSION")[1].split()[0])
+    requests = [struct.pack("<II1028s", version, verb, b"login") for verb in range(6)]
+    yield from requests
+    yield SEPARATOR.join(reversed(requests))
+
+
+if __name__ == "__main__":
+    folder = Path(sys.argv[2])
+    folder.mkdir(exist_ok=True)
+    for number, seed in enumerate(globals()[sys.argv[1]]()):
+        (folder / f"seed-{number}").write_bytes(seed)
