@@ -115,8 +115,10 @@ def test_a_changed_or_missing_source_is_shown_as_such():
 def test_other_line_endings_are_not_a_change():
     cart, _ = shop()
     before = report("--format", "source")
-    cart.write_bytes(b"\xef\xbb\xbf" + cart.read_bytes().replace(b"\n", b"\r\n"))
-    assert report("--format", "source") == before
+    text = cart.read_bytes()
+    for ending in (b"\r\n", b"\r"):
+        cart.write_bytes(b"\xef\xbb\xbf" + text.replace(b"\n", ending))
+        assert report("--format", "source") == before
 
 
 def test_exclusion_markers():

@@ -117,3 +117,10 @@ def test_who_still_calls_this():
         {"function": "serve", "path": str(cart), "line": 21},
         {"function": "start", "path": None, "line": 0},
     ]
+
+
+@pytest.mark.parametrize("ending", ["\r", "  \n", " \r\n"])
+def test_a_patch_with_other_line_endings(ending):
+    shop()
+    Path("change.diff").write_bytes(replacing("src/cart.c", 4).replace("\n", ending).encode())
+    assert "src/cart.c, missed 4\n" in report("--patch", "change.diff")

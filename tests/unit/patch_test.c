@@ -73,7 +73,7 @@ static void no_change_is_not_an_error(UNUSED_STATE)
 static void what_cannot_be_read_is_named(UNUSED_STATE)
 {
     assert_patch("int main;\n", " is not a unified diff");
-    assert_patch("diff --git a/x b/x\r--- a/x\r+++ b/x\r", " is not a unified diff");
+    assert_patch("diff --git a/x b/x\r--- a/x\r+++ b/x\r\n", " is not a unified diff");
     assert_patch("--- a\n+++ b\n@@ -1,2 +1,2 @@\n x\n",
                  ", line 4: the diff ends in the middle of a hunk");
     assert_patch("--- a\n+++ b\n@@ -1 +1 @@\n-x\n-y\n",

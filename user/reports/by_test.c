@@ -11,6 +11,7 @@
 struct selection {
     const struct coverage *coverage;
     bool *lines, *functions;
+    const struct covered_file *whole_file; /* the last of which all is selected */
     bool everything;
     bool doubtful; /* some of it was not watched */
 };
@@ -120,6 +121,8 @@ static bool is_header(const char *path)
 static void select_around(struct selection *selection, const struct covered_file *file,
                           uint32_t first, uint32_t last)
 {
+    if (file == selection->whole_file)
+        return;
     bool found = false;
     slice_each(function, file->functions) {
         if (function->line <= first && last <= function->last_line) {
@@ -129,6 +132,7 @@ static void select_around(struct selection *selection, const struct covered_file
     }
     if (found)
         return;
+    selection->whole_file = file;
     selection->everything |= is_header(file->location);
     slice_each(function, file->functions)
         select_function(selection, function);
@@ -168,9 +172,9 @@ int answer_affected(struct answer *answer, const struct coverage *coverage,
              coverage_find_patched(coverage, change->after.path, &location, error)))
             return -1;
         /* Every version of the file counts, since a test may have run only in another build. */
-        array_each(file, coverage->files)
-            if (location && strcmp(file->location, location) == 0)
-                select_change(&selection, file, change);
+        struct versions versions = coverage_versions(coverage, location);
+        slice_each(file, versions)
+            select_change(&selection, file, change);
         if (path && !location && is_header(path))
             selection.everything = true;
         else if (path && !location)

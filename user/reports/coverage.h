@@ -138,8 +138,14 @@ int coverage_find(const struct coverage *coverage, const char *name, const char 
 int coverage_find_patched(const struct coverage *coverage, const char *name, const char **location,
                           struct error *error);
 
-/* Of the versions at a location that coverage_find() gave, the one that fits the text there best.
- */
+struct versions {
+    struct covered_file *begin, *end;
+};
+
+/* The files at a location; none for NULL. */
+struct versions coverage_versions(const struct coverage *coverage, const char *location);
+
+/* Of the versions at a location that coverage_find() gave, the best fit for the text there. */
 const struct covered_file *coverage_file_at(const struct coverage *coverage, const char *location);
 
 /* An stb_ds array of pointers to the files; `compare` gets pointers to such pointers. */

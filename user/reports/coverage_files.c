@@ -170,8 +170,9 @@ static bool ends_with_path(const char *path, const char *end)
 
 static const char *find_exactly(const struct coverage *coverage, const char *path)
 {
-    array_each(file, coverage->files)
-        if (!file->is_module && strcmp(file->location, path) == 0)
+    struct versions versions = coverage_versions(coverage, path);
+    slice_each(file, versions)
+        if (!file->is_module)
             return file->location;
     return NULL;
 }
@@ -229,9 +230,9 @@ static int attach_patch(struct coverage *coverage, const struct patch_file *patc
         const char *location;
         if (coverage_find_patched(coverage, change->after.path, &location, error))
             return -1;
-        array_each(file, coverage->files)
-            if (location && strcmp(file->location, location) == 0)
-                file->change = change;
+        struct versions versions = coverage_versions(coverage, location);
+        slice_each(file, versions)
+            file->change = change;
     }
     return 0;
 }

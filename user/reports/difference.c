@@ -149,9 +149,8 @@ static void compare_file(FILE *stream, struct comparison *comparison,
 {
     const struct covered_file *twin = NULL;
     struct named_result *results = NULL;
-    array_each(version, comparison->other->files) {
-        if (strcmp(version->location, file->location) != 0)
-            continue;
+    struct versions versions = coverage_versions(comparison->other, file->location);
+    slice_each(version, versions) {
         twin = have_same_text(comparison, file, version) ? version : twin;
         add_results(&results, version);
     }

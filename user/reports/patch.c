@@ -11,6 +11,10 @@ struct parser {
     const char *path;
     char **lines;
     size_t next;
+    struct {
+        char *key;
+        bool value;
+    } * changed; /* the files so far */
     struct error *error;
 };
 
@@ -36,10 +40,14 @@ static void unquote(char *name)
 static char *parse_name(const char *line)
 {
     SCOPED_MEMORY char *name = string_copy(line + strlen("--- "));
+    char *end = strchrnul(name, '\t');
+    /* A name that really ends in a space has a tab after it. */
+    while (!*end && end > name && end[-1] == ' ')
+        *--end = '\0';
     if (*name == '"')
         unquote(name);
     else
-        name[strcspn(name, "\t")] = '\0';
+        *end = '\0';
     return strcmp(name, "/dev/null") != 0 ? take(name, NULL) : NULL;
 }
 
@@ -101,12 +109,12 @@ static int parse_hunk(struct parser *parser, const char *header, struct patch_fi
     return 0;
 }
 
-static bool is_listed(const struct patch_file *patch, const char *path)
+static bool is_new(struct parser *parser, char *path)
 {
-    array_each(file, patch)
-        if (path && file->after.path && strcmp(file->after.path, path) == 0)
-            return true;
-    return false;
+    if (shgeti(parser->changed, path) >= 0)
+        return false;
+    shput(parser->changed, path, true);
+    return true;
 }
 
 static int parse(struct parser *parser, struct patch_file **patch)
@@ -118,13 +126,12 @@ static int parse(struct parser *parser, struct patch_file **patch)
         const char *following =
             parser->next < arrlenu(parser->lines) ? parser->lines[parser->next] : "";
         is_blank &= !*line;
-        /* With bare carriage returns for line endings, a whole diff would pass as its first line.
-         */
+        /* With bare carriage returns but a final newline, a whole diff would pass as one line. */
         is_diff |= text_starts_with(line, "diff --git ") && !strchr(line, '\r');
         if (text_starts_with(line, "--- ") && text_starts_with(following, "+++ ")) {
             struct patch_file file = {
                 {parse_name(line), NULL}, {parse_name(following), NULL}, NULL};
-            bool repeats = is_listed(*patch, file.after.path);
+            bool repeats = file.after.path && !is_new(parser, file.after.path);
             arrput(*patch, file);
             if (repeats)
                 return malformed(parser, "this file is changed twice, so its line numbers differ");
@@ -151,7 +158,10 @@ int patch_read(struct patch_file **patch, const char *path, struct error *error)
     if (descriptor < 0 || !source_read(&source, descriptor))
         return fail_errno(error, "cannot read %s", path);
     source_split(&source);
-    return parse(&(struct parser){.path = path, .lines = source.lines, .error = error}, patch);
+    struct parser parser = {.path = path, .lines = source.lines, .error = error};
+    int status = parse(&parser, patch);
+    shfree(parser.changed);
+    return status;
 }
 
 void patch_free(struct patch_file **patch)

@@ -27,9 +27,11 @@ void source_split(struct source *source)
     char *at = source->text, *end = at + source->size;
     if (text_starts_with(at, BYTE_ORDER_MARK))
         at += strlen(BYTE_ORDER_MARK);
+    /* As compilers do, take carriage returns for the endings of a file that has no others. */
+    char ending = memchr(at, '\n', end - at) ? '\n' : '\r';
     while (at < end) {
         arrput(source->lines, at);
-        char *stop = memchr(at, '\n', end - at) ?: end;
+        char *stop = memchr(at, ending, end - at) ?: end;
         if (stop > at && stop[-1] == '\r')
             stop[-1] = '\0';
         *stop = '\0';
