@@ -19,7 +19,7 @@ struct {
 } ignored_files SEC(".maps");
 
 const volatile bool follow_children;
-bool hold_forks;
+bool hold_forks, hold_threads, has_stubs;
 
 static __always_inline struct pt_regs *user_registers(void)
 {
@@ -58,10 +58,15 @@ int on_fork(struct bpf_raw_tracepoint_args *context)
 {
     struct task_struct *parent = (void *)context->args[0];
     struct task_struct *child = (void *)context->args[1];
-    if (BPF_CORE_READ(child, tgid) == BPF_CORE_READ(parent, tgid))
-        return 0;
-    __u32 pid = local_process_id(child);
     struct notice notice = {0};
+    if (BPF_CORE_READ(child, tgid) == BPF_CORE_READ(parent, tgid)) {
+        if (!hold_threads || !begin_notice(&notice, NOTICE_THREAD))
+            return 0;
+        notice.thread = local_thread_id(child);
+        hold(&notice, false);
+        return 0;
+    }
+    __u32 pid = local_process_id(child);
     /* What a container runtime forks before its exec is the runtime's own business. */
     if (!begin_notice(&notice, NOTICE_FORK) || (notice.flags & MEMBER_STARTING)) {
         /* A member that exited while it was being added leaves its pid behind. */
@@ -75,7 +80,7 @@ int on_fork(struct bpf_raw_tracepoint_args *context)
         notice.flags |= MEMBER_SHARES_MEMORY;
     if (bpf_map_update_elem(&members, &pid, &notice.flags, BPF_ANY))
         COUNT(dropped_notices);
-    if (!(follow_children && hold_forks && hold(&notice, true)))
+    if (!(((follow_children && hold_forks) || has_stubs) && hold(&notice, true)))
         post_notice(&notice);
     return 0;
 }

@@ -1,5 +1,6 @@
 /* What a probe does when it traps: it sets its flag, and asks to be retired. */
 #include "bpf/family.bpf.h"
+#include "bpf/tallies.bpf.h"
 
 /* Two links on one site run within this time of each other. */
 #define SAME_TRAP_NS 20000
@@ -127,21 +128,24 @@ static __always_inline int on_trap(struct pt_regs *registers, __u32 index, __u32
         return 0;
     }
 
-    __u64 now = bpf_ktime_get_ns();
+    __u64 now = bpf_ktime_get_ns(), thread = bpf_get_current_pid_tgid();
     if (slot->role != ROLE_PLAIN && trap->slot == index && trap->link != link &&
-        now - trap->time < SAME_TRAP_NS)
+        trap->thread == thread && now - trap->time < SAME_TRAP_NS)
         return 0;
-    *trap =
-        (struct trap_context){.time = now, .slot = index, .link = link, .first_hit = !slot->hit};
+    bool is_due = tally_trap(registers, index);
+    *trap = (struct trap_context){
+        .time = now, .slot = index, .link = link, .first_hit = !slot->hit, .thread = thread};
     if (slot->role == ROLE_TEST && begin_test(trap))
         return 0;
-    if (trap->first_hit) {
+    /* Another thread may have come between, and taken the context over. */
+    if (!slot->hit) {
         slot->hit = 1;
         COUNT(first_hits);
     }
     if (slot->role >= ROLE_ENTRY)
         trap->entry = report_entry(slot, pid, trap);
-    if (slot->role == ROLE_PLAIN || slot->role == ROLE_ENTRY_PAUSED)
+    if (slot->role == ROLE_PLAIN || slot->role == ROLE_ENTRY_PAUSED ||
+        (slot->role == ROLE_TALLIED && is_due))
         ask_to_retire(registers, slot, index, false);
     if (trap->first_hit || trap->entry)
         bpf_tail_call(registers, follower, 0);

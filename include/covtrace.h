@@ -166,6 +166,7 @@ struct covtrace_status {
     uint64_t methods, methods_hit;
     uint64_t probes, probes_hit, probes_armed;
     uint64_t traps;
+    uint64_t stubs;           /* groups of hot functions that count inside the target */
     uint64_t events_dropped;  /* forks, execs and exits lost to a full buffer */
     uint64_t entries_skipped; /* seen, but over the limit or lost to a full buffer */
     uint64_t entry_pauses;    /* times that a function went unwatched for the rest of a second */

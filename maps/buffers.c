@@ -9,6 +9,7 @@
 
 enum {
     BUFFER_PAGE_SIZE = sizeof(struct slot) * SLOTS_PER_PAGE,
+    SLOTS_WITH_TALLY = 1 + sizeof(struct tally) / sizeof(struct slot),
 };
 
 static uint32_t page_count_of(uint32_t slot_count)
@@ -24,7 +25,7 @@ int buffer_map(struct buffer *buffer, int descriptor, uint32_t slot_count, struc
     if (memory == MAP_FAILED)
         return fail_errno(error, "cannot map a buffer for %u probes", slot_count);
     *buffer = (struct buffer){take(owned, -1), slot_count, (struct hit_counters *)memory,
-                              (struct slot *)(memory + BUFFER_PAGE_SIZE)};
+                              (struct slot *)(memory + BUFFER_PAGE_SIZE), NULL};
     return 0;
 }
 
@@ -35,6 +36,20 @@ void buffer_unmap(struct buffer *buffer)
     munmap(buffer->counters, (size_t)page_count_of(buffer->slot_count) * BUFFER_PAGE_SIZE);
     close(buffer->descriptor);
     *buffer = (struct buffer){0};
+}
+
+uint32_t buffer_room_for_tallies(uint32_t slot_count)
+{
+    uint32_t most = BUFFER_SLOT_LIMIT / SLOTS_WITH_TALLY - SLOTS_PER_PAGE;
+    return (page_count_of(slot_count < most ? slot_count : most) - 1) * SLOTS_PER_PAGE *
+           SLOTS_WITH_TALLY;
+}
+
+struct buffer buffer_with_tallies(struct buffer buffer)
+{
+    buffer.slot_count /= SLOTS_WITH_TALLY;
+    buffer.tallies = (struct tally *)(buffer.slots + buffer.slot_count);
+    return buffer;
 }
 
 int buffer_create_bpf_array(uint32_t page_count)

@@ -5,6 +5,7 @@
 
 #include "base/error.h"
 #include "maps/hits.h"
+#include "maps/tallies.h"
 
 #define BUFFER_SLOT_LIMIT (1U << 25)
 
@@ -13,7 +14,14 @@ struct buffer {
     uint32_t slot_count;
     struct hit_counters *counters; /* NULL when closed */
     struct slot *slots;
+    struct tally *tallies; /* NULL but in a view from buffer_with_tallies() */
 };
+
+/* How many slots to ask for, so that `slot_count` of them can have tallies behind them. */
+uint32_t buffer_room_for_tallies(uint32_t slot_count);
+
+/* A view of a buffer that was made with such room. It is not unmapped. */
+struct buffer buffer_with_tallies(struct buffer buffer);
 
 /* Maps a buffer that is made or was received. Takes over `descriptor`. */
 int buffer_map(struct buffer *buffer, int descriptor, uint32_t slot_count, struct error *error);

@@ -7,6 +7,7 @@
 
 enum slot_role {
     ROLE_PLAIN,        /* retired at its first hit */
+    ROLE_TALLIED,      /* stays armed until the keeper makes it plain */
     ROLE_TEST,         /* stays armed, and each hit starts a span */
     ROLE_ENTRY,        /* stays armed, and each hit is reported */
     ROLE_ENTRY_SEEN,   /* the same, already reported in this second */
@@ -34,6 +35,8 @@ struct hit_counters {
     __u64 skipped_entries; /* seen, but over the rate limit */
     __u64 paused_entries;  /* how often a function was left unwatched for the rest of a second */
     __u64 probes_armed;
+    __u64 stubs;     /* units of functions that have been given one */
+    __u64 stub_news; /* grows whenever they have added to the tallies */
 };
 
 /* A cookie holds the number of its link above the slot. perf_slots has the slots of perf events. */
@@ -70,6 +73,7 @@ enum notice_kind {
     NOTICE_TEST,
     NOTICE_SIGNAL,
     NOTICE_EXIT,
+    NOTICE_THREAD, /* a new one, while some stubs count for one thread only */
 };
 
 /* Something that happened to a member. A held one goes to the `holds` ring as well. */
@@ -103,6 +107,7 @@ struct trap_context {
     __u32 link;
     __u32 first_hit;
     __u32 entry;
+    __u64 thread;
 };
 
 struct thread_registers {
@@ -113,9 +118,9 @@ struct thread_registers {
 };
 
 _Static_assert(sizeof(struct slot) * SLOTS_PER_PAGE == 4096, "slots fill a page");
-_Static_assert(sizeof(struct hit_counters) == 64, "fixed layout");
+_Static_assert(sizeof(struct hit_counters) == 80, "fixed layout");
 _Static_assert(sizeof(struct retire_request) == 24, "fixed layout");
 _Static_assert(sizeof(struct notice) == 56, "fixed layout");
 _Static_assert(sizeof(struct entry_event) == 40, "fixed layout");
-_Static_assert(sizeof(struct trap_context) == 24, "fixed layout");
+_Static_assert(sizeof(struct trap_context) == 32, "fixed layout");
 _Static_assert(sizeof(struct thread_registers) == 24, "fixed layout");

@@ -19,13 +19,14 @@ enum verb {
     VERB_TRACK_PROCESS, /* answers with the process's id */
     VERB_END_PROCESS,
     VERB_TRACK_MODULE, /* carries the file and the process's root; a refusal leaves it out */
-    VERB_GET_SITES,
+    VERB_GET_SITES,    /* the answer carries a file of struct stub_block, if the module has any */
     VERB_CONFIRM, /* all that is mapped has been offered: a refusal ends the attach untouched */
     VERB_LAUNCH,  /* the launched command may exec */
     VERB_ARMED,
     VERB_INTERRUPTED, /* a signal came before a site's block reached it */
     VERB_END_SPAN,    /* the slots that are `carried` belong to the span that ends */
     VERB_ADD_PROCESS, /* to the keeper a command; from it, news that the process has joined */
+    VERB_COLLECT,     /* a command: what stubs have counted is to be in the buffer */
     VERB_NOTE,
     VERB_FAIL,
     VERB_CLOSE,

@@ -79,3 +79,26 @@ uint64_t relocations_pointer_at(const struct relocation *relocations, const stru
         return relocations[index].target;
     return stored_pointer(binary, address);
 }
+
+static uint64_t find_symbol_number(struct reader table, uint64_t place)
+{
+    while (reader_left(&table)) {
+        uint64_t found = reader_u64(&table), information = reader_u64(&table);
+        if (found == place)
+            return ELF64_R_SYM(information);
+        reader_u64(&table);
+    }
+    return 0;
+}
+
+const char *relocations_import_at(const struct binary *binary, uint64_t address)
+{
+    uint64_t link_base = binary_link_base(binary), place = address + link_base;
+    uint64_t number = find_symbol_number(dynamic_table(binary, DT_JMPREL, DT_PLTRELSZ), place)
+                          ?: find_symbol_number(dynamic_table(binary, DT_RELA, DT_RELASZ), place);
+    struct reader symbol = binary_bytes_at(binary, dynamic_value(binary, DT_SYMTAB) - link_base +
+                                                       number * sizeof(Elf64_Sym));
+    struct reader name =
+        reader_from(dynamic_table(binary, DT_STRTAB, DT_STRSZ), reader_u32(&symbol));
+    return number ? reader_string(&name) : NULL;
+}

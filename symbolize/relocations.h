@@ -16,3 +16,6 @@ struct relocation *relocations_read(const struct binary *binary);
 /* The address in this module that the pointer at `address` holds once loaded; 0 if unknown. */
 uint64_t relocations_pointer_at(const struct relocation *relocations, const struct binary *binary,
                                 uint64_t address);
+
+/* The name of the symbol whose address the slot at `address` receives; NULL if there is none. */
+const char *relocations_import_at(const struct binary *binary, uint64_t address);

@@ -39,6 +39,8 @@ static void note_instruction(struct code *code, const struct extent *extent, uin
     uint64_t reference = instruction->reference - link_base;
     if (instruction->reference && reference < UINT32_MAX)
         arrput(code->references, ((struct edge){address, reference}));
+    if (instruction->reference && reference >= code->start && reference < code->end)
+        arrput(code->taken, reference);
     if (instruction->flow == FLOW_INDIRECT) {
         code_part(code, extent)->has_indirect_jump = true;
         code_part(code, extent)->may_switch |= instruction->may_switch;
@@ -137,6 +139,7 @@ void code_deinit(struct code *code)
     arrfree(code->edges);
     arrfree(code->references);
     arrfree(code->hidden_targets);
+    arrfree(code->taken);
 }
 
 uint32_t code_target(const struct code *code, uint32_t address)

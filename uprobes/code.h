@@ -25,6 +25,7 @@ struct part {
     bool has_indirect_jump, may_switch;
     bool takes_own_address; /* it refers to a place inside itself */
     bool has_table;
+    bool has_gap;   /* it jumps indirectly, and no table leads to some of its code */
     bool is_split;  /* it has an unresolved jump, so each line starts a block */
     bool is_broken; /* control reaches bytes that are no instruction: none of it is probed */
 };
@@ -41,6 +42,7 @@ struct code {
     struct edge *edges;       /* direct calls, branches and jumps, in order of `from` */
     struct edge *references;  /* possible addresses in the parts that jump indirectly, likewise */
     uint32_t *hidden_targets; /* reached through a table, an exception or who knows what */
+    uint32_t *taken;          /* addresses in the code that instructions use as data */
 };
 
 /* Decodes every extent. When patience is over, the result is incomplete. */

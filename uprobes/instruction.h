@@ -34,6 +34,8 @@ struct instruction {
     enum site site;
     bool has_optional_prefix; /* code may jump over its first byte, to run it without that */
     bool may_switch;          /* an indirect jump of a form that a jump table uses */
+    bool is_padding;          /* a nop or a breakpoint, as assemblers and linkers align with */
+    bool is_movable_call;     /* one that a push and a jump can stand in for */
     uint64_t target;          /* of a direct call, branch or jump; else 0 */
     uint64_t reference;       /* an operand that may be an address; else 0 */
 };

@@ -4,10 +4,14 @@
 #include <pthread.h>
 
 #include "base/search.h"
+#include "uprobes/branches.h"
+#include "uprobes/calls.h"
 #include "uprobes/entries.h"
 #include "uprobes/essentials.h"
+#include "uprobes/patches.h"
 #include "uprobes/points.h"
 #include "uprobes/reach.h"
+#include "uprobes/terms.h"
 
 struct planner {
     struct plan *plan;
@@ -19,12 +23,14 @@ struct planner {
     struct source_map map;
     struct selection selection;
     struct block *blocks; /* those that have points */
+    struct function_start *starts;
     bool is_go;
 };
 
 static void planner_deinit(struct planner *planner)
 {
     arrfree(planner->blocks);
+    arrfree(planner->starts);
     selection_deinit(&planner->selection);
     source_map_deinit(&planner->map);
     code_deinit(&planner->code);
@@ -74,12 +80,16 @@ static void add_entry(struct planner *planner, const struct extent *extent)
     while (copy != LAYOUT_NONE && !planner->map.copies[copy].entry)
         copy = planner->map.copies[copy].parent;
     if (copy == LAYOUT_NONE || planner->map.copies[copy].entry != extent->start ||
-        extent->is_fragment || planner->selection.copies[copy].nearest_kept != copy)
+        planner->selection.copies[copy].nearest_kept != copy)
         return;
-    uint32_t site = entry_site(&planner->code, extent, planner->is_go);
+    uint32_t site = extent->is_fragment ? 0 : entry_site(&planner->code, extent, planner->is_go);
+    uint32_t scope =
+        site ? selection_scope(&planner->selection, copy) : planner->selection.copies[copy].scope;
+    if (scope != LAYOUT_NONE)
+        arrput(planner->starts,
+               ((struct function_start){extent - planner->extents.all, site, scope}));
     if (!site)
         return;
-    uint32_t scope = selection_scope(&planner->selection, copy);
     struct plan_entry entry = {offset_of(planner, site),
                                planner->plan->layout.scopes[scope].method};
     arrput(planner->plan->entries, entry);
@@ -140,9 +150,40 @@ static void add_probes(struct planner *planner)
             function_end = extent_find(planner->extents.all, block->start)->end;
         }
         arrput(plan->probes,
-               ((struct plan_probe){offset_of(planner, block->site), first, count, flags}));
+               ((struct plan_probe){offset_of(planner, block->site), first, count, flags, {0}}));
     }
     array_truncate(points, arrlenu(plan->states));
+}
+
+/*
+ * Go's runtime must know every address that its threads can be at. So must the unwinder, in code
+ * that turns faults into exceptions.
+ */
+static bool allows_stubs(const struct planner *planner)
+{
+    struct reader names = elf_find_section(binary_debug_elf(planner->binary), ".debug_str").data;
+    static const char *const signs[] = {"-fnon-call-exceptions", "GNU Ada ", "GNU Go "};
+    for (size_t index = 0; !names.failed && index < COUNT_OF(signs); index++)
+        if (memmem(names.at, reader_left(&names), signs[index], strlen(signs[index])))
+            return false;
+    return !planner->is_go && !elf_has_section(binary_elf(planner->binary), ".go.buildinfo");
+}
+
+static void add_tallies(struct planner *planner, const struct plan_options *options)
+{
+    struct plan *plan = planner->plan;
+    bool has_lines = plan->level == LEVEL_LINE;
+    SCOPED(graph_deinit) struct graph graph;
+    graph_init(&graph, &planner->code, plan);
+    if (options->branches && has_lines)
+        branches_plan(plan, &graph, planner->binary, &planner->selection);
+    if (options->counts)
+        calls_plan(plan, &graph, planner->starts);
+    array_each(probe, plan->probes)
+        probe->flags |= options->counts && has_lines ? PROBE_COUNTED : 0;
+    terms_finish(plan);
+    if (allows_stubs(planner))
+        patches_plan(plan, &graph, planner->binary);
 }
 
 static void add_notes(struct planner *planner)
@@ -227,6 +268,8 @@ static int make_plan(struct planner *planner, const struct plan_options *options
     if (plan->level == LEVEL_FUNCTION)
         essentials_mark(planner->blocks, &planner->code, &plan->layout, planner->is_go);
     add_probes(planner);
+    if (arrlenu(plan->probes) && (options->branches || options->counts))
+        add_tallies(planner, options);
     add_notes(planner);
     return arrlenu(plan->probes) ? 0 : explain_emptiness(planner, error);
 }
@@ -254,5 +297,9 @@ void plan_deinit(struct plan *plan)
     arrfree(plan->states);
     arrfree(plan->probes);
     arrfree(plan->entries);
+    arrfree(plan->outcomes);
+    arrfree(plan->edge_terms);
+    arrfree(plan->call_terms);
+    arrfree(plan->stub_blocks);
     strings_free(take(plan->notes, NULL));
 }

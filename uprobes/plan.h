@@ -2,8 +2,10 @@
 #pragma once
 
 #include "base/error.h"
+#include "maps/tallies.h"
 #include "symbolize/binary.h"
 #include "symbolize/layout.h"
+#include "uprobes/stubs/block.h"
 
 /* stb_ds arrays of globs. An empty array leaves the default in force. */
 struct plan_filter {
@@ -18,6 +20,7 @@ struct plan_options {
     int64_t deadline;
     bool (*cancelled)(void *context); /* polled from any thread; once true, stays so; or NULL */
     void *context;
+    bool branches, counts;
 };
 
 enum plan_probe_flags {
@@ -28,6 +31,8 @@ enum plan_probe_flags {
      * armed only in functions that are already running when covtrace attaches.
      */
     PROBE_SPARE = 2,
+    /* Every hit is wanted. */
+    PROBE_COUNTED = 4,
 };
 
 /*
@@ -38,7 +43,28 @@ struct plan_probe {
     uint32_t offset; /* of the probed instruction in the file */
     uint32_t first_point;
     uint32_t point_count;
-    uint32_t flags;
+    uint16_t flags;
+    struct selector selector; /* if it has outcomes */
+};
+
+/* One way that the branch at a probe can go, which only the registers there tell. */
+struct plan_outcome {
+    uint32_t probe;
+    int32_t key;
+};
+
+enum term_kind {
+    TERM_UNKNOWN, /* no probe can see it */
+    TERM_POINT,
+    TERM_OUTCOME,
+};
+
+/* A summand of the count of an edge, or of a method's calls. */
+struct plan_term {
+    uint32_t total;  /* that edge or method */
+    uint32_t source; /* the point or the outcome */
+    enum term_kind kind : 8;
+    bool is_negative;
 };
 
 /* A site that runs once for each call of a function that is not inlined, before it calls others. */
@@ -54,6 +80,10 @@ struct plan {
     struct plan_probe *probes;  /* stb_ds array, in offset order */
     struct plan_entry *entries; /* stb_ds array, in offset order */
     char **notes; /* stb_ds array of sentences: what was left out, and how to add it */
+    /* stb_ds arrays, for branches and counts. */
+    struct plan_outcome *outcomes; /* in order of probe and key */
+    struct plan_term *edge_terms, *call_terms;
+    struct stub_block *stub_blocks; /* in offset order */
 };
 
 /*

@@ -3,8 +3,6 @@
 
 #include "base/search.h"
 
-#define TABLE_ENTRY_LIMIT 65536
-
 /* Marks a place that control reaches from elsewhere. Returns its extent if it is newly reached. */
 static const struct extent *arrive(struct code *code, uint32_t address)
 {
@@ -62,8 +60,7 @@ static bool starts_instruction(const struct code *code, uint64_t address)
     return flow != FLOW_NONE && flow != FLOW_INVALID;
 }
 
-/* A table leads into its own function, whose cold part has a telling name or none. */
-static bool is_table_target(const struct code *code, const struct extent *owner, uint64_t address)
+bool reach_is_table_target(const struct code *code, const struct extent *owner, uint64_t address)
 {
     if (!starts_instruction(code, address))
         return false;
@@ -73,9 +70,7 @@ static bool is_table_target(const struct code *code, const struct extent *owner,
     return other->is_fragment || owner->is_fragment || !other->name;
 }
 
-/* Entries are pointers, or 32-bit offsets from the table. 0 for an entry that leads nowhere. */
-static uint64_t read_table_entry(const struct code *code, uint64_t table, size_t index,
-                                 bool is_relative)
+uint64_t reach_table_entry(const struct code *code, uint64_t table, size_t index, bool is_relative)
 {
     if (!is_relative)
         return relocations_pointer_at(code->relocations, code->binary, table + index * 8);
@@ -95,11 +90,11 @@ static void follow_table(struct code *code, const struct extent *extent, uint32_
         HOLE_LIMIT = 256
     };
     for (size_t index = 0, holes = 0; index < TABLE_ENTRY_LIMIT; index++) {
-        uint64_t target = read_table_entry(code, table, index, is_relative);
+        uint64_t target = reach_table_entry(code, table, index, is_relative);
         /* Impossible cases lead to the function's end, and sparse tables of labels hold NULL. */
         if ((target == extent->end || !target) && holes++ < HOLE_LIMIT)
             continue;
-        if (target == table || !is_table_target(code, extent, target))
+        if (target == table || !reach_is_table_target(code, extent, target))
             return;
         code_part(code, extent)->has_table |= target > extent->start && target < extent->end;
         reach_hidden(code, target);
@@ -174,8 +169,9 @@ void reach_complete(struct code *code, const struct source_map *map)
         struct part *part = code_part(code, extent);
         if (!part->has_indirect_jump)
             continue;
-        part->is_split = fill_gaps(code, extent, map) || part->takes_own_address ||
-                         (part->may_switch && !part->has_table);
+        part->has_gap = fill_gaps(code, extent, map);
+        part->is_split =
+            part->has_gap || part->takes_own_address || (part->may_switch && !part->has_table);
         if (part->is_split)
             split_at_lines(code, extent, map);
     }

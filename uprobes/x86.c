@@ -205,6 +205,16 @@ static uint64_t reference_of(const struct decoder *decoder, const ZydisDecodedIn
     return raw->imm[0].size >= 32 ? raw->imm[0].value.u : 0;
 }
 
+/* The push would move an operand that lies on the stack. */
+static bool is_movable_call(const ZydisDecodedInstruction *decoded)
+{
+    const ZydisDecodedInstructionRaw *raw = &decoded->raw;
+    bool uses_stack =
+        raw->modrm.rm == 4 && !raw->rex.B && (raw->modrm.mod == 3 || raw->sib.base == 4);
+    return decoded->mnemonic == ZYDIS_MNEMONIC_CALL &&
+           (raw->imm[0].is_relative || (raw->modrm.reg == 2 && !uses_stack));
+}
+
 struct instruction decoder_decode(const struct decoder *decoder, struct reader bytes,
                                   uint64_t address)
 {
@@ -221,6 +231,9 @@ struct instruction decoder_decode(const struct decoder *decoder, struct reader b
         .site = site_of(&decoded, flow, bytes),
         .has_optional_prefix = *bytes.at == LOCK_PREFIX,
         .may_switch = flow == FLOW_INDIRECT && has_register_or_index,
+        .is_padding =
+            decoded.mnemonic == ZYDIS_MNEMONIC_NOP || decoded.mnemonic == ZYDIS_MNEMONIC_INT3,
+        .is_movable_call = is_movable_call(&decoded),
         .target = decoded.raw.imm[0].is_relative ? next + decoded.raw.imm[0].value.u : 0,
         .reference = reference_of(decoder, &decoded, next),
     };

@@ -11,7 +11,7 @@
 #pragma clang attribute push(__attribute__((preserve_access_index)), apply_to = record)
 
 struct pt_regs {
-    unsigned long bp, bx, r10, r9, r8, dx, orig_ax, ip, sp;
+    unsigned long bp, bx, r10, r9, r8, dx, orig_ax, ip, flags, sp;
 };
 
 struct upid {

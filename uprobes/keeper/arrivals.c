@@ -52,10 +52,30 @@ static bool is_joining(const struct keeper *keeper, const struct notice *notice)
     return keeper->options.pooled && (notice->flags & MEMBER_STARTING);
 }
 
+/* Comes before the links, as code that has a stub gets none. Returns the member, if it is one. */
+static struct member *bring_stubs_in_line(struct keeper *keeper, const struct catch *caught)
+{
+    const struct notice *notice = &caught->notice;
+    pid_t pid = (pid_t)notice->pid, held = caught->is_stopped ? (pid_t)notice->thread : 0;
+    struct member *member = family_find(keeper, pid);
+    struct error error;
+    if (!member && keeper->homes && !(notice->flags & MEMBER_SHARES_MEMORY) &&
+        eviction_clear(keeper, pid, held, &error))
+        keeper_note(keeper, "a child that is not followed may have been counted: %s",
+                    error.message);
+    if (member && keeper->buffer.counters->stubs) {
+        member_survey(keeper, member, true);
+        if (notice->kind == NOTICE_LOAD)
+            eviction_audit(member, true);
+        promotion_welcome(keeper, member, held);
+    }
+    return family_find(keeper, pid);
+}
+
 static void arm(struct keeper *keeper, const struct catch *caught)
 {
     const struct notice *notice = &caught->notice;
-    struct member *member = family_find(keeper, (pid_t)notice->pid);
+    struct member *member = bring_stubs_in_line(keeper, caught);
     if (!member)
         return;
     member->pending_holds -= member->pending_holds > 0;
@@ -78,6 +98,12 @@ static void arm(struct keeper *keeper, const struct catch *caught)
 
 void arrival_handle(struct keeper *keeper, const struct catch *caught)
 {
+    if (caught->notice.kind == NOTICE_THREAD) {
+        const struct member *member = family_find(keeper, (pid_t)caught->notice.pid);
+        if (member)
+            homes_add_thread(keeper, member, caught->in_time);
+        return;
+    }
     if (!caught->in_time && !is_joining(keeper, &caught->notice))
         account_for_lateness(keeper, &caught->notice);
     if (keeper->stopping)

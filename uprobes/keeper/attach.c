@@ -49,6 +49,16 @@ void attach_plan(struct keeper *keeper, pid_t root, bool is_target)
     }
 }
 
+/* Stubs that a killed covtrace has left go first: a probe would land in their patches. */
+static int clear_stubs(struct keeper *keeper, pid_t root, struct error *error)
+{
+    SCOPED_ARRAY pid_t *targets = list_targets(keeper, root);
+    array_each(pid, targets)
+        if (eviction_clear(keeper, *pid, 0, error))
+            return -1;
+    return 0;
+}
+
 /* The kernel enrols the children of members, so a round that finds no one new is the last. */
 void attach_enrol(struct keeper *keeper, pid_t root)
 {
@@ -115,6 +125,7 @@ static int cover_all(struct keeper *keeper, pid_t root, struct error *error)
 void attach_finish(struct keeper *keeper)
 {
     keeper->armed = true;
+    marks_begin_tallies(keeper);
     keeper_tell(keeper, &(struct request){.verb = VERB_ARMED}, NULL);
     each_member(member, keeper)
         family_announce(keeper, member);
@@ -140,7 +151,8 @@ static int check_alive(struct keeper *keeper, struct error *error)
 
 int attach_arm(struct keeper *keeper, pid_t root, struct error *error)
 {
-    if (cover_all(keeper, root, error))
+    if ((keeper->options.pooled && clear_stubs(keeper, root, error)) ||
+        cover_all(keeper, root, error))
         return -1;
     if (!has_spares(keeper))
         return 0;
@@ -152,7 +164,8 @@ int attach_running(struct keeper *keeper, struct error *error)
 {
     pid_t root = keeper->options.pid;
     attach_plan(keeper, root, true);
-    if (keeper_ask(keeper, &(struct request){.verb = VERB_CONFIRM}, NULL, NULL, error))
+    if (keeper_ask(keeper, &(struct request){.verb = VERB_CONFIRM}, NULL, NULL, error) ||
+        clear_stubs(keeper, root, error))
         return -1;
     attach_enrol(keeper, root);
     each_member(member, keeper) {

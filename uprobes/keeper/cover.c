@@ -18,7 +18,9 @@ bool member_survey(struct keeper *keeper, struct member *member, bool may_ask)
         return true;
     bool all_known = true;
     arrsetlen(member->images, 0);
+    member->has_foreign_stubs = false;
     array_each(mapping, mappings) {
+        member->has_foreign_stubs |= eviction_is_due(member, mapping);
         if (!mapping_holds_file_code(mapping))
             continue;
         struct image image = {
@@ -59,8 +61,9 @@ void member_find_other_tracers(struct keeper *keeper, struct member *member)
  * Reads the image back. A site that should trap and does not is unobserved for `reason`, unless it
  * can be armed before the process runs on. Sites that have done their work are retired.
  */
-static void reconcile(struct keeper *keeper, int memory, const struct image *image,
-                      const struct link_set *set, enum point_state reason, bool held)
+static void reconcile(struct keeper *keeper, const struct member *member, int memory,
+                      const struct image *image, const struct link_set *set,
+                      enum point_state reason, bool held)
 {
     struct module *module = image->module;
     SCOPED_MEMORY uint8_t *states = text_read_states(memory, image);
@@ -69,7 +72,8 @@ static void reconcile(struct keeper *keeper, int memory, const struct image *ima
     bool writes = keeper->features & FEATURE_FORCED_WRITES;
     for (size_t site = 0; site < arrlenu(module->sites); site++) {
         if (!set->linked[site] || states[site] == SITE_UNKNOWN ||
-            (states[site] == SITE_TRAPS) == site_needs_trap(module, site))
+            (states[site] == SITE_TRAPS) == site_needs_trap(module, site) ||
+            homes_replace_probe(member, module, site))
             continue;
         bool can_arm = writes && image->takes_probes && (module->sites[site].flags & SITE_PROVEN);
         if (states[site] == SITE_TRAPS)
@@ -103,6 +107,9 @@ static int cover_image(struct keeper *keeper, struct member *member, int memory,
                     "cannot open the memory of process %d, so its probes could not be retired; "
                     "covtrace doctor tells more",
                     member->pid);
+    if (member->has_foreign_stubs)
+        return fail(error, ERROR_ALREADY_TRACED,
+                    "process %d has stubs that are not this recording's; try again", member->pid);
     struct link_set *set = scope_of(member, module);
     bool is_new = !set;
     if (is_new && arrival == ARRIVAL_LATE)
@@ -123,8 +130,8 @@ static int cover_image(struct keeper *keeper, struct member *member, int memory,
             scope_drop_own(keeper, other, module);
     /* A child copies a parent that is in line, unless a mark comes between. */
     if (is_new || arrival != ARRIVAL_FORK || keeper->marked)
-        reconcile(keeper, memory, image, set, is_new ? POINT_KERNEL_REFUSED : POINT_PROBE_LOST,
-                  arrival != ARRIVAL_LATE);
+        reconcile(keeper, member, memory, image, set,
+                  is_new ? POINT_KERNEL_REFUSED : POINT_PROBE_LOST, arrival != ARRIVAL_LATE);
     return 0;
 }
 
@@ -146,6 +153,7 @@ int member_cover(struct keeper *keeper, struct member *member, enum arrival arri
         *error = failure;
         status = -1;
     }
+    promotion_check(member);
     member->suspect_since = 0;
     if (arrlenu(member->images) && arrival != ARRIVAL_FORK)
         programs_set_member(keeper, member->pid, MEMBER_AUDIT_AT_EXIT, BPF_EXIST);
@@ -160,10 +168,11 @@ void member_audit(struct keeper *keeper, struct member *member)
         return;
     SCOPED_DESCRIPTOR int memory = member_open_memory(member->pid);
     bool complete = member_survey(keeper, member, false);
+    eviction_audit(member, false);
     array_each(image, member->images) {
         const struct link_set *set = scope_of(member, image->module);
         if (set)
-            reconcile(keeper, memory, image, set, POINT_PROBE_LOST, false);
+            reconcile(keeper, member, memory, image, set, POINT_PROBE_LOST, false);
         complete &= set != NULL;
     }
     /* An exec shows in the mappings a moment before its notice, so it takes time to tell. */

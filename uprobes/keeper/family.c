@@ -48,6 +48,9 @@ static void end_program(struct keeper *keeper, struct member *member)
                     NULL);
     member->record = NO_RECORD;
     scope_drop_own(keeper, member, NULL);
+    homes_leave_all(keeper, member);
+    member->shares_with = 0;
+    member->stubs_due = member->stubs_retry = 0;
     arrfree(member->images);
 }
 
@@ -82,8 +85,11 @@ static void on_fork(struct keeper *keeper, const struct notice *notice)
 {
     if (notice->flags & MEMBER_IGNORED) {
         keeper->unwatched.children++;
-        if (!(notice->flags & MEMBER_SHARES_MEMORY))
-            give_bytes_back(keeper, (pid_t)notice->pid);
+        if (notice->flags & MEMBER_SHARES_MEMORY)
+            return;
+        give_bytes_back(keeper, (pid_t)notice->pid);
+        if (!notice->held && keeper->homes)
+            eviction_clear(keeper, (pid_t)notice->pid, 0, &(struct error){0});
         return;
     }
     struct member *child = family_add(keeper, (pid_t)notice->pid);
@@ -91,6 +97,9 @@ static void on_fork(struct keeper *keeper, const struct notice *notice)
     child->pending_holds += (int)notice->held;
     if (!parent || arrlenu(child->images))
         return;
+    homes_inherit(keeper, child, parent);
+    child->shares_with = notice->flags & MEMBER_SHARES_MEMORY ? parent->pid : 0;
+    child->stubs_due = parent->stubs_due;
     child->from_start = parent->from_start;
     memcpy(child->name, parent->name, sizeof(child->name));
     array_each(image, parent->images)
@@ -107,11 +116,12 @@ static bool is_fault(uint32_t signal)
 static void on_signal(struct keeper *keeper, const struct member *member,
                       const struct notice *notice)
 {
+    uint64_t address = homes_translate(member, notice->address);
     array_each(image, member->images) {
-        if (notice->address < image->start || notice->address >= image->end)
+        if (address < image->start || address >= image->end)
             continue;
         const struct module *module = image->module;
-        uint64_t offset = notice->address - image->start + image->offset;
+        uint64_t offset = address - image->start + image->offset;
         size_t site = module_find_site(module, offset);
         if (site == arrlenu(module->sites) || module->slots[site].hit)
             return;

@@ -118,6 +118,7 @@ static void hold(struct catcher *catcher, const struct notice *notice)
         uint64_t slack = notice->kind == NOTICE_TEST ? LONGEST_INSTRUCTION : 0;
         caught.in_time = was_spinning || tracee.registers.rip - notice->address <= slack;
         caught.mapped = tracee.registers.rax;
+        caught.is_stopped = true;
         if (caught.in_time && notice->kind == NOTICE_LOAD)
             caught.in_time = finish_loading(&tracee);
     } else {
@@ -126,7 +127,7 @@ static void hold(struct catcher *catcher, const struct notice *notice)
     }
     if (!lock_within(keeper, keeper->options.hold_limit)) {
         ptrace(PTRACE_DETACH, tracee.thread, NULL, pending_signal(&tracee));
-        caught.in_time = seized = false;
+        caught.in_time = caught.is_stopped = seized = false;
         pthread_mutex_lock(&keeper->lock);
     }
     arrival_handle(keeper, &caught);

@@ -126,6 +126,12 @@ int keeper_add(const struct keeper_handle *handle, pid_t pid, uint32_t flags, bo
                : 0;
 }
 
+int keeper_collect(const struct keeper_handle *handle, int64_t deadline, struct error *error)
+{
+    return give_command(handle, &(struct request){.verb = VERB_COLLECT}, deadline,
+                        "the counts were not collected", error);
+}
+
 void keeper_stop(const struct keeper_handle *handle)
 {
     shutdown(handle->commands, SHUT_WR);

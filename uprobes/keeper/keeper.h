@@ -24,6 +24,8 @@ struct keeper_options {
     bool launched; /* `pid` waits to exec its command */
     bool pooled;   /* there is no `pid`: processes are added, and the keeper outlives them */
     bool follow_children;
+    bool branches, counts;
+    bool has_spans;       /* is sure to */
     uint32_t avoid;       /* enum kernel_feature bits to do without */
     uint32_t slot_count;  /* for all the modules together */
     uint32_t entry_limit; /* method entries reported in a second */
@@ -49,6 +51,9 @@ int keeper_mark(const struct keeper_handle *handle, enum boundary boundary, cons
 /* Arms a running process and its children in a pool. `flags` are enum member_flags. */
 int keeper_add(const struct keeper_handle *handle, pid_t pid, uint32_t flags, bool *from_start,
                int64_t deadline, struct error *error);
+
+/* Brings the tallies up to date with what stubs have counted. */
+int keeper_collect(const struct keeper_handle *handle, int64_t deadline, struct error *error);
 
 /* Asks for the end. The keeper restores the targets, and its last request is VERB_CLOSE. */
 void keeper_stop(const struct keeper_handle *handle);

@@ -7,6 +7,7 @@
 #include "uprobes/keeper/closer.h"
 #include "uprobes/keeper/features.h"
 #include "uprobes/keeper/perf_links.h"
+#include "uprobes/keeper/units.h"
 
 enum {
     /* A link cannot be interrupted while it is made, and a refusal undoes all of it. */
@@ -80,16 +81,41 @@ static int link_sites(struct keeper *keeper, struct link_set *set, const uint32_
                : 0;
 }
 
+/* The kernel would put a breakpoint into the patches. */
+static bool has_stub(struct keeper *keeper, const struct link_set *set, uint32_t site)
+{
+    uint32_t unit = unit_of_site(set->module, site);
+    if (unit == NO_UNIT || set->module->units->all[unit].state != UNIT_PROMOTED)
+        return false;
+    const struct member *member =
+        set->scope == SCOPE_PROCESS ? family_find(keeper, set->pid) : NULL;
+    return !member || homes_replace_probe(member, set->module, site);
+}
+
+/* How many of the sites go into one link. Those of a unit share theirs with no others. */
+static size_t gather(const struct link_set *set, uint32_t *sites, size_t count, bool writes)
+{
+    size_t most = set->scope == SCOPE_FAMILY ? perf_link_gather(set->module, sites, count)
+                                             : MIN(count, writes ? LINK_SIZE : SMALL_LINK_SIZE);
+    size_t alike = 1;
+    while (alike < most &&
+           unit_of_site(set->module, sites[alike]) == unit_of_site(set->module, *sites))
+        alike++;
+    return alike;
+}
+
 int link_set_fill(struct keeper *keeper, struct link_set *set, struct error *error)
 {
     const struct module *module = set->module;
     /* Where writes can arm a site again, it is linked even if it is retired for now. */
     bool writes = keeper->features & FEATURE_FORCED_WRITES;
     SCOPED_ARRAY uint32_t *sites = NULL;
-    for (size_t site = 0; site < arrlenu(module->sites); site++)
-        if (!set->linked[site] && site_is_watched(module, site) &&
-            (writes || site_needs_trap(module, site)))
-            arrput(sites, site);
+    for (int in_unit = 0; in_unit <= (module->units != NULL); in_unit++)
+        for (size_t site = 0; site < arrlenu(module->sites); site++)
+            if ((unit_of_site(module, site) != NO_UNIT) == in_unit && !set->linked[site] &&
+                site_is_watched(module, site) && (writes || site_needs_trap(module, site)) &&
+                !has_stub(keeper, set, site))
+                arrput(sites, site);
 
     for (size_t done = 0, count; done < arrlenu(sites); done += count) {
         if (keeper_is_cancelled(keeper) || clock_now() > keeper->deadline)
@@ -97,9 +123,7 @@ int link_set_fill(struct keeper *keeper, struct link_set *set, struct error *err
                         "time ran out while arming %s; raise --timeout, or narrow the plan with "
                         "--include or --level function",
                         module->path);
-        size_t left = arrlenu(sites) - done;
-        count = set->scope == SCOPE_FAMILY ? perf_link_gather(module, sites + done, left)
-                                           : MIN(left, writes ? LINK_SIZE : SMALL_LINK_SIZE);
+        count = gather(set, sites + done, arrlenu(sites) - done, writes);
         if (link_sites(keeper, set, sites + done, count))
             return fail_errno(error, "cannot attach probes to %s", module->path);
     }
@@ -131,6 +155,14 @@ void link_set_shrink(struct keeper *keeper, struct link_set *set)
             set->linked[*site] = false;
         closer_add(keeper->closer, *link, keeper->tracefs);
     }
+}
+
+void link_set_remove(struct keeper *keeper, struct link_set *set, size_t index)
+{
+    array_each(site, set->links[index].sites)
+        set->linked[*site] = false;
+    closer_add(keeper->closer, set->links[index], keeper->tracefs);
+    arrdelswap(set->links, index);
 }
 
 void link_set_close(struct keeper *keeper, struct link_set *set)

@@ -24,7 +24,7 @@ uint64_t locks_process_key(pid_t pid)
 static struct flock byte_of(enum lock_kind kind, uint64_t key, short type)
 {
     return (struct flock){
-        .l_type = type, .l_start = (key << 2 | kind) & (INT64_MAX >> 1), .l_len = 1};
+        .l_type = type, .l_start = (key << 3 | kind) & (INT64_MAX >> 1), .l_len = 1};
 }
 
 bool lock_try(int locks, enum lock_kind kind, uint64_t key)

@@ -15,6 +15,7 @@ enum lock_kind {
     LOCK_PATCHED,    /* of a process: a keeper has yet to restore it */
     LOCK_INTEREST,   /* of an inode, shared: a keeper has sites in the file */
     LOCK_FILE_LINKS, /* of an inode: a keeper arms every process that maps the file */
+    LOCK_ARENA,      /* of an inode: a keeper collects from the stubs in it */
 };
 
 /* -1 where /run cannot be written. Every lock on that descriptor then seems to be free. */

@@ -1,12 +1,14 @@
-/* Arms retired probes again: for a new span, and for entry probes that the rate limit paused. */
+/* Arms retired probes again: for a new span, to count, and when the rate limit has paused them. */
 #include "hits.skel.h"
 #include "uprobes/keeper/text.h"
 
 /* Says whether the site is to be armed again, having changed its slot to match. */
-typedef bool revive_function(struct slot *slot);
+typedef bool revive_function(const struct keeper *keeper, struct module *module, uint32_t site);
 
-static bool revive_hit(struct slot *slot)
+static bool revive_hit(const struct keeper *keeper, struct module *module, uint32_t site)
 {
+    (void)keeper;
+    struct slot *slot = &module->slots[site];
     if (!slot->hit)
         return false;
     slot->carried = 1;
@@ -14,8 +16,19 @@ static bool revive_hit(struct slot *slot)
     return slot->role == ROLE_PLAIN;
 }
 
-static bool revive_entry(struct slot *slot)
+static bool revive_tally(const struct keeper *keeper, struct module *module, uint32_t site)
 {
+    struct slot *slot = &module->slots[site];
+    if (slot->role != ROLE_PLAIN || !budget_wants_more(keeper, module, site))
+        return false;
+    slot->role = ROLE_TALLIED;
+    return slot->hit;
+}
+
+static bool revive_entry(const struct keeper *keeper, struct module *module, uint32_t site)
+{
+    (void)keeper;
+    struct slot *slot = &module->slots[site];
     bool paused = slot->role == ROLE_ENTRY_PAUSED;
     if (paused || slot->role == ROLE_ENTRY_SEEN)
         slot->role = ROLE_ENTRY;
@@ -32,7 +45,8 @@ static void arm_in(struct keeper *keeper, struct member *member, uint32_t *const
         const struct link_set *set = scope_of(member, module);
         SCOPED_ARRAY uint32_t *sites = NULL;
         array_each(site, revived[module->index]) {
-            if (!set || module->sites[*site].offset - image->offset >= image->end - image->start)
+            if (!set || module->sites[*site].offset - image->offset >= image->end - image->start ||
+                homes_replace_probe(member, module, *site))
                 continue;
             if (image->takes_probes && set->linked[*site])
                 arrput(sites, *site);
@@ -71,7 +85,7 @@ static void revive(struct keeper *keeper, revive_function *wanted)
     array_each(each, keeper->modules) {
         struct module *module = *each;
         for (size_t site = 0; site < arrlenu(module->sites); site++) {
-            if (wanted(&module->slots[site])) {
+            if (wanted(keeper, module, site)) {
                 module->sites[site].flags |= SITE_PROVEN;
                 arrput(revived[module->index], site);
                 any = true;
@@ -93,9 +107,26 @@ static void revive(struct keeper *keeper, revive_function *wanted)
 void marks_end_span(struct keeper *keeper, enum boundary boundary, uint32_t slot, const char *name)
 {
     hold_forks(keeper);
+    promotion_record_all(keeper);
+    homes_collect(keeper);
     revive(keeper, revive_hit);
+    if (boundary == BOUNDARY_RESET) {
+        array_each(module, keeper->modules)
+            budget_forget(keeper, *module);
+        marks_begin_tallies(keeper);
+    }
     keeper_tell(keeper, &(struct request){.verb = VERB_END_SPAN, .end_span = {boundary, slot}},
                 name);
+}
+
+/* During the attach every probe is a plain one, as nobody is free to give hot ones their stubs. */
+void marks_begin_tallies(struct keeper *keeper)
+{
+    if (!keeper->buffer.tallies)
+        return;
+    if (keeper->buffer.counters->first_hits)
+        hold_forks(keeper);
+    revive(keeper, revive_tally);
 }
 
 void marks_resume_entries(struct keeper *keeper)

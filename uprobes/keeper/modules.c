@@ -5,7 +5,7 @@
 
 #include "base/search.h"
 #include "uprobes/keeper/locks.h"
-#include "uprobes/keeper/state.h"
+#include "uprobes/keeper/units.h"
 
 enum {
     TEXT_MARGIN = 16,
@@ -47,14 +47,19 @@ void modules_miss_inode(struct keeper *keeper, uint64_t inode)
 static int fetch_sites(struct keeper *keeper, struct module *module, uint32_t id,
                        struct error *error)
 {
+    SCOPED(descriptors_close) struct descriptors blocks = {0};
     do {
         struct request request = {.verb = VERB_GET_SITES,
                                   .get_sites = {id, arrlenu(module->sites)}};
-        if (keeper_ask(keeper, &request, NULL, NULL, error))
+        descriptors_close(&blocks);
+        if (keeper_ask(keeper, &request, NULL, &blocks, error))
             return -1;
         memcpy(arraddnptr(module->sites, keeper->answer->count), keeper->answer->sites,
                keeper->answer->count * sizeof(struct site));
     } while (keeper->answer->more);
+    uint32_t needed = FEATURE_UPROBE_MULTI | FEATURE_PROCESS_FILTER | FEATURE_FORCED_WRITES;
+    if (blocks.count && (keeper->features & needed) == needed)
+        module->units = units_read(module, blocks.numbers[0]);
     return 0;
 }
 
@@ -62,12 +67,20 @@ static int fetch_sites(struct keeper *keeper, struct module *module, uint32_t id
 static int copy_text(struct module *module, struct error *error)
 {
     uint64_t first = module->sites[0].offset, last = arrlast(module->sites).offset;
+    if (module->units) {
+        first = MIN(first, module->units->blocks->start);
+        last = MAX(last, arrlast(module->units->blocks).end - 1);
+    }
     module->text_start = MAX(first, TEXT_MARGIN) - TEXT_MARGIN;
     size_t size = last + TEXT_MARGIN - module->text_start;
     module->text = memory_allocate(size, 1);
     ssize_t length = pread(module->file, module->text, size, (off_t)module->text_start);
     module->text_end = module->text_start + MAX(length, 0);
-    return module->text_end > last ? 0 : fail(error, ERROR_BAD_INPUT, "it has been truncated");
+    if (module->text_end <= last)
+        return fail(error, ERROR_BAD_INPUT, "it has been truncated");
+    if (module->units)
+        units_mark_patches(module->units, module);
+    return 0;
 }
 
 static enum module_role role_of(pid_t thread, int file, bool is_target)
@@ -94,6 +107,7 @@ static struct module *find_twin(struct keeper *keeper, bool *is_listed)
     struct module *module = memory_allocate(1, sizeof(*module));
     *module = (struct module){.index = twin->index,
                               .sites = twin->sites,
+                              .units = twin->units,
                               .text = twin->text,
                               .text_start = twin->text_start,
                               .text_end = twin->text_end};
@@ -118,7 +132,11 @@ static struct module *adopt(struct keeper *keeper, const struct mapping *mapping
         keeper_note(keeper, "%s is not watched: %s", module->path, error.message);
         module_give_up(module, POINT_NOT_ARMED);
         arrsetlen(module->sites, 0);
+        module->units = NULL;
     }
+    for (size_t site = 0; keeper->armed && !twin && site < arrlenu(module->sites); site++)
+        if (module->slots[site].role == ROLE_PLAIN && budget_wants_more(keeper, module, site))
+            module->slots[site].role = ROLE_TALLIED;
     array_each(inode, keeper->missed_inodes)
         if (*inode == module->inode)
             module_give_up(module, POINT_PROCESS_MISSED);

@@ -9,16 +9,24 @@
 
 static int obtain_buffer(struct keeper *keeper, struct error *error)
 {
+    bool has_tallies = keeper->options.branches || keeper->options.counts;
+    uint32_t slot_count = keeper->options.slot_count;
+    if (has_tallies)
+        slot_count = buffer_room_for_tallies(slot_count);
     struct request request = {
         .verb = VERB_ALLOCATE,
-        .allocate = {keeper->options.slot_count, keeper->bpf->rodata->buffer_version},
+        .allocate = {slot_count, keeper->bpf->rodata->buffer_version},
     };
     struct descriptors descriptors = {0};
     if (keeper_ask(keeper, &request, NULL, &descriptors, error))
         return -1;
     keeper->buffer_id = keeper->answer->id;
-    if (buffer_map(&keeper->buffer, descriptors.numbers[0], keeper->options.slot_count, error))
+    if (buffer_map(&keeper->buffer, descriptors.numbers[0], slot_count, error))
         return -1;
+    if (has_tallies) {
+        keeper->buffer = buffer_with_tallies(keeper->buffer);
+        keeper->bpf->rodata->first_tally_page = 1 + keeper->buffer.slot_count / SLOTS_PER_PAGE;
+    }
     if (bpf_map__reuse_fd(keeper->bpf->maps.hit_buffer, keeper->buffer.descriptor))
         return fail_errno(error, "cannot use the hit buffer");
     return 0;
@@ -91,6 +99,9 @@ int programs_load(struct keeper *keeper, struct error *error)
         return -1;
 
     keeper->features = features_detect() & ~keeper->options.avoid;
+    /* While links of two scopes overlap, a trap could be counted twice. */
+    if (keeper->options.counts)
+        keeper->features &= ~FEATURE_FILE_LINKS;
     if (keeper->options.pooled && keep_to_process_links(keeper, error))
         return -1;
     if (!(keeper->features & (FEATURE_UPROBE_MULTI | FEATURE_PERF_UPROBES)))

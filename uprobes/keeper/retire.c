@@ -42,12 +42,9 @@ static int memory_of(struct open_memory *memory, pid_t thread, uint64_t address)
     return memory->descriptor;
 }
 
-static void retire(struct retirer *retirer, const struct retire_request *request)
+static void retire(struct retirer *retirer, const struct retire_request *request,
+                   struct module *module, uint32_t site)
 {
-    struct module *module = module_of_slot(retirer->keeper, request->slot);
-    if (!module)
-        return;
-    uint32_t site = request->slot - module->first_slot;
     uint64_t bias = request->address - module->sites[site].offset;
     int memory = memory_of(&retirer->own, (pid_t)request->thread, request->address);
     /* A mark may have armed the site again, or the shared links have gone, since the trap. */
@@ -71,9 +68,16 @@ static int on_request(void *context, void *record, size_t size)
     struct retirer *retirer = context;
     struct keeper *keeper = retirer->keeper;
     pthread_mutex_lock(&keeper->text_lock);
-    if (keeper->features & FEATURE_FORCED_WRITES)
-        retire(retirer, record);
-    else if (!take(keeper->relink_wanted, true))
+    const struct retire_request *request = record;
+    struct module *module = module_of_slot(keeper, request->slot);
+    uint32_t site = module ? request->slot - module->first_slot : 0;
+    if (module && !request->stranger)
+        budget_review(keeper, module, site);
+    if (module && !request->stranger && module->slots[site].role == ROLE_TALLIED)
+        module->slots[site].pending = 0;
+    else if (module && (keeper->features & FEATURE_FORCED_WRITES))
+        retire(retirer, request, module, site);
+    else if (module && !take(keeper->relink_wanted, true))
         eventfd_write(keeper->wake, 1);
     pthread_mutex_unlock(&keeper->text_lock);
     return 0;

@@ -39,6 +39,8 @@ static void obey(struct keeper *keeper)
     }
     if (command.verb == VERB_ADD_PROCESS)
         pool_add(keeper, &command);
+    else if (command.verb == VERB_COLLECT)
+        homes_collect(keeper);
     else
         marks_end_span(keeper, command.end_span.boundary, 0, command.text);
     protocol_send_request(keeper->commands, &command, NULL, 0);
@@ -59,6 +61,7 @@ static void audit_next(struct keeper *keeper)
 static void tick(struct keeper *keeper, uint64_t number)
 {
     scopes_review(keeper);
+    homes_collect(keeper);
     if (keeper->options.pooled)
         pool_tend(keeper);
     if (number % TICKS_PER_SECOND == 0 && keeper->options.entry_limit)
@@ -72,9 +75,12 @@ static void on_wake(struct keeper *keeper)
     eventfd_read(keeper->wake, &(eventfd_t){0});
     pthread_mutex_lock(&keeper->text_lock);
     bool wanted = take(keeper->relink_wanted, false);
+    bool stubs_wanted = take(keeper->stubs_wanted, false);
     pthread_mutex_unlock(&keeper->text_lock);
     if (wanted)
         scopes_shrink(keeper);
+    if (stubs_wanted)
+        promotion_run(keeper);
 }
 
 static void serve(struct keeper *keeper)
@@ -165,6 +171,8 @@ static void stop(struct keeper *keeper)
 {
     keeper->stopping = true;
     if (keeper->notices) {
+        each_member(member, keeper)
+            homes_add_thread(keeper, member, true);
         keeper->bpf->bss->catcher_count = 0;
         family_catch_up(keeper);
         each_member(member, keeper)
@@ -177,6 +185,7 @@ static void stop(struct keeper *keeper)
             closer_wait(keeper->closer);
         }
         holds_finish(keeper);
+        eviction_finish(keeper);
         account_for_losses(keeper);
     }
     array_each(module, keeper->modules)
@@ -200,6 +209,7 @@ void keeper_serve(struct keeper *keeper)
     keeper->wake = eventfd(0, EFD_NONBLOCK);
     keeper->locks = locks_open();
     keeper->tracefs = -1;
+    keeper->records_all = keeper->options.counts || keeper->options.has_spans;
     keeper->buffer_id = NO_RECORD;
     keeper->deadline = keeper->options.deadline;
 

@@ -60,6 +60,7 @@ struct module {
     bool holds_file_lock;       /* other covtraces wait until its file links have closed */
     uint64_t spent_on_forks;    /* in probes linked */
     int64_t next_stranger_search;
+    struct units *units; /* NULL if none of it can have stubs */
     bool *swept; /* in the first of a pool's twins: for each site, retired in every member */
 };
 
@@ -78,11 +79,15 @@ struct member {
     bool is_target;  /* its program is selected even if it is one of the system's */
     bool is_claimed; /* it was added to a pool, which holds its locks */
     bool restored;
-    int64_t suspect_since; /* when an audit found code that no hold had announced, or 0 */
-    int pending_holds;     /* announced, and not yet dealt with */
-    uint32_t record;       /* the recorder's id for it, or NO_RECORD */
+    bool has_foreign_stubs; /* that could not be removed, so it must get no probes */
+    int64_t suspect_since;  /* when an audit found code that no hold had announced, or 0 */
+    int pending_holds;      /* announced, and not yet dealt with */
+    uint32_t record;        /* the recorder's id for it, or NO_RECORD */
     struct image *images;
     struct link_set **sets; /* SCOPE_PROCESS */
+    struct tenancy *tenancies;
+    pid_t shares_with;              /* the parent whose memory it runs in, or 0 */
+    int64_t stubs_due, stubs_retry; /* when it may next be stopped for stubs, and the last wait */
 };
 
 #define NO_RECORD UINT32_MAX
@@ -119,6 +124,9 @@ struct keeper {
     struct left_out *left_out; /* a set of the files that the recorder refused */
     uint64_t *missed_inodes;   /* of files that ran unseen before they were known */
     size_t process_set_count;
+    struct allocator *allocators; /* by id */
+    struct home **homes;          /* by the same; NULL for one that is not in use */
+    bool records_all;             /* stubs record what has been seen already, too */
     size_t next_audit;
     uint64_t first_hits_swept;
     int64_t deadline; /* of the work in hand */
@@ -130,7 +138,8 @@ struct keeper {
 
     pthread_mutex_t text_lock;
     struct module **modules;
-    bool relink_wanted;
+    bool relink_wanted, stubs_wanted;
+    int64_t patience, budget; /* see budget.c */
 };
 
 /* requests.c: fails on a refusal or when the recorder is lost. keeper->answer holds the answer. */
@@ -163,6 +172,7 @@ struct link_set *link_set_create(struct keeper *keeper, struct module *module, e
                                  pid_t pid);
 int link_set_fill(struct keeper *keeper, struct link_set *set, struct error *error);
 void link_set_shrink(struct keeper *keeper, struct link_set *set);
+void link_set_remove(struct keeper *keeper, struct link_set *set, size_t index);
 void link_set_close(struct keeper *keeper, struct link_set *set);
 
 /* scopes.c */
@@ -227,6 +237,7 @@ struct catch
 {
     struct notice notice;
     bool in_time;    /* the thread is stopped, and ran nothing since the notice */
+    bool is_stopped; /* by the calling thread */
     uint64_t mapped; /* NOTICE_LOAD: the address that the mmap returned */
 };
 int holds_start(struct keeper *keeper, struct error *error);
@@ -242,6 +253,30 @@ void keeper_serve(struct keeper *keeper);
 /* marks.c */
 void marks_end_span(struct keeper *keeper, enum boundary boundary, uint32_t slot, const char *name);
 void marks_resume_entries(struct keeper *keeper);
+void marks_begin_tallies(struct keeper *keeper);
+
+/* budget.c: budget_review() is for the retire thread, under text_lock. */
+bool budget_wants_more(const struct keeper *keeper, const struct module *module, uint32_t site);
+void budget_review(struct keeper *keeper, struct module *module, uint32_t site);
+void budget_forget(struct keeper *keeper, const struct module *module);
+
+/* homes.c */
+void homes_inherit(struct keeper *keeper, struct member *child, const struct member *parent);
+void homes_add_thread(struct keeper *keeper, const struct member *member, bool in_time);
+void homes_leave_all(struct keeper *keeper, struct member *member); /* its memory is gone */
+void homes_collect(struct keeper *keeper);
+bool homes_replace_probe(const struct member *member, const struct module *module, uint32_t site);
+uint64_t homes_translate(const struct member *member, uint64_t address); /* out of a stub */
+
+/* promotion.c and eviction.c: those that stop a process read notices, so members may go. */
+void promotion_run(struct keeper *keeper);
+void promotion_welcome(struct keeper *keeper, struct member *member, pid_t held);
+void promotion_check(const struct member *member); /* for what has neither stub nor probe */
+void promotion_record_all(struct keeper *keeper);
+int eviction_clear(struct keeper *keeper, pid_t pid, pid_t held, struct error *error); /* others' */
+bool eviction_is_due(const struct member *member, const struct mapping *mapping);
+void eviction_audit(struct member *member, bool is_loading);
+void eviction_finish(struct keeper *keeper);
 
 #define each_member(each, keeper)                                                                  \
     for (ptrdiff_t at = 0; at < hmlen((keeper)->members); at++)                                    \

@@ -4,6 +4,8 @@
 #include <string.h>
 #include <sys/param.h>
 
+#include "uprobes/keeper/units.h"
+
 enum {
     BREAKPOINT = 0xcc,
     TEXT_PAGE = 4096,
@@ -39,10 +41,12 @@ static bool window_read(struct window *window, int memory, uint64_t bias, uint64
 
 static enum site_state window_judge(struct window *window, uint64_t offset)
 {
+    const struct module *module = window->module;
     uint64_t end = MIN(offset + 1 + NEIGHBOURS, window->end);
     for (uint64_t at = MAX(offset, window->start + NEIGHBOURS) - NEIGHBOURS; at < end; at++)
-        if (*current(window, at) != BREAKPOINT &&
-            *current(window, at) != original(window->module, at))
+        if (*current(window, at) != BREAKPOINT && *current(window, at) != original(module, at) &&
+            !(at != offset && module->units &&
+              module->units->may_be_patched[at - module->text_start]))
             return SITE_UNKNOWN;
     return *current(window, offset) == BREAKPOINT ? SITE_TRAPS : SITE_PLAIN;
 }

@@ -95,8 +95,8 @@ static void print_status(struct covtrace *recording, FILE *stream)
             status.modules);
     fprintf(stream, "functions: %" PRIu64 " of %" PRIu64 "\nblocks: %" PRIu64 " of %" PRIu64 "\n",
             status.methods_hit, status.methods, status.probes_hit, status.probes);
-    fprintf(stream, "traps: %" PRIu64 "\nspans: %" PRIu64 "\nspan: %s\n", status.traps,
-            status.spans, span);
+    fprintf(stream, "traps: %" PRIu64 "\nstubs: %" PRIu64 "\n", status.traps, status.stubs);
+    fprintf(stream, "spans: %" PRIu64 "\nspan: %s\n", status.spans, span);
 }
 
 /* The client writes the file itself: the server is root, and takes no path from it. */

@@ -44,8 +44,8 @@ void hits_collect(struct covtrace *recorder)
     }
 }
 
-static enum point_state reason_of(const struct covtrace *recorder, const struct watched *watched,
-                                  size_t site)
+enum point_state hits_reason(const struct covtrace *recorder, const struct watched *watched,
+                             size_t site)
 {
     enum point_state reason = slots_of(recorder, watched)[site].reason;
     if (reason)
@@ -63,7 +63,7 @@ void hits_apply_reasons(struct covtrace *recorder)
         uint8_t *states = recorder->recording.modules[watched->module].states;
         for (size_t site = 0; site < arrlenu(watched->targets); site++) {
             const struct target *target = &watched->targets[site];
-            enum point_state reason = reason_of(recorder, watched, site);
+            enum point_state reason = hits_reason(recorder, watched, site);
             for (uint32_t index = 0; reason && index < target->point_count; index++)
                 if (states[target->first_point + index] == POINT_NOT_HIT)
                     states[target->first_point + index] = reason;

@@ -76,6 +76,9 @@ int launch_release(struct launch *launch, struct error *error)
 
 int launch_wait(struct launch *launch)
 {
+    /* A command that was never released leaves when its gate closes. */
+    if (launch->gate >= 0)
+        shutdown(launch->gate, SHUT_RDWR);
     int status;
     pid_t pid = take(launch->pid, 0);
     if (!pid || TEMP_FAILURE_RETRY(waitpid(pid, &status, 0)) < 0)
@@ -86,9 +89,8 @@ int launch_wait(struct launch *launch)
 void launch_deinit(struct launch *launch)
 {
     if (launch->gate >= 0) {
-        shutdown(launch->gate, SHUT_RDWR);
-        close(take(launch->gate, -1));
         launch_wait(launch);
+        close(take(launch->gate, -1));
     }
     free(take(launch->path, NULL));
 }

@@ -30,6 +30,7 @@ void covtrace_status(struct covtrace *recording, struct covtrace_status *status)
     now.processes = hmlenu(recording->live);
     now.probes_armed = counters->probes_armed < now.probes ? counters->probes_armed : now.probes;
     now.traps = counters->traps;
+    now.stubs = counters->stubs;
     now.events_dropped = counters->dropped_notices;
     now.entries_skipped = counters->skipped_entries + counters->dropped_entries;
     now.entry_pauses = counters->paused_entries;
@@ -116,6 +117,14 @@ int covtrace_snapshot(struct covtrace *recording, const char *path, struct covtr
 {
     if (check_recording(recording, error_of(error)))
         return -1;
+    if (recording->settings.given.branches || recording->settings.given.counts) {
+        pthread_mutex_lock(&recording->mark_lock);
+        int status =
+            keeper_collect(&recording->keeper, clock_now() + MARK_TIMEOUT, error_of(error));
+        pthread_mutex_unlock(&recording->mark_lock);
+        if (status)
+            return -1;
+    }
     LOCK_RECORDER(recording);
     if (recording->writer && !recording->watched && recording->refusal.kind)
         return tracking_confirm(recording, error_of(error));

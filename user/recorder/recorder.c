@@ -3,11 +3,11 @@
 
 #include <bpf/libbpf.h>
 #include <poll.h>
-#include <signal.h>
 #include <sys/eventfd.h>
 #include <sys/param.h>
 #include <sys/stat.h>
 
+#include "base/thread.h"
 #include "symbolize/process.h"
 
 _Static_assert(sizeof(struct covtrace_error) == sizeof(struct error) &&
@@ -72,18 +72,10 @@ static uint32_t estimate_slots(const struct covtrace *recorder)
     array_each(mapping, mappings)
         if (mapping->executable && mapping->inode)
             bytes += mapping->end - mapping->start;
+    /* A slot then takes five times the memory, and a branch's outcomes take slots too. */
+    if (recorder->settings.given.branches || recorder->settings.given.counts)
+        return MIN(SPARE_SLOTS / 4 + bytes / BYTES_PER_SITE * 3 / 2, BUFFER_SLOT_LIMIT);
     return MIN(SPARE_SLOTS + bytes / BYTES_PER_SITE, BUFFER_SLOT_LIMIT);
-}
-
-/* The thread blocks every signal, so that they go on reaching the caller's threads. */
-static int start_thread(struct covtrace *recorder, struct error *error)
-{
-    sigset_t all, previous;
-    sigfillset(&all);
-    pthread_sigmask(SIG_SETMASK, &all, &previous);
-    recorder->started = pthread_create(&recorder->thread, NULL, service_run, recorder) == 0;
-    pthread_sigmask(SIG_SETMASK, &previous, NULL);
-    return recorder->started ? 0 : fail(error, ERROR_SYSTEM, "cannot start a thread");
 }
 
 static int start(struct covtrace *recorder, struct error *error)
@@ -101,6 +93,9 @@ static int start(struct covtrace *recorder, struct error *error)
         .launched = settings->command,
         .pooled = settings->given.pooled,
         .follow_children = !settings->given.no_follow,
+        .branches = settings->given.branches,
+        .counts = settings->given.counts,
+        .has_spans = settings->test_functions,
         .avoid = settings->given.avoid,
         .slot_count = estimate_slots(recorder),
         .entry_limit = settings->given.entry_limit,
@@ -108,7 +103,10 @@ static int start(struct covtrace *recorder, struct error *error)
         .hold_limit =
             settings->command || settings->given.pooled ? timeout : MIN(timeout, HOLD_LIMIT),
     };
-    return keeper_start(&recorder->keeper, &options, error) ? -1 : start_thread(recorder, error);
+    if (keeper_start(&recorder->keeper, &options, error))
+        return -1;
+    recorder->started = thread_start(&recorder->thread, service_run, recorder) == 0;
+    return recorder->started ? 0 : fail_errno(error, "cannot start a thread");
 }
 
 int covtrace_start(struct covtrace *recording, struct covtrace_error *error)

@@ -42,6 +42,10 @@ struct watched {
     uint64_t device, inode;
     uint64_t fingerprint; /* in a pool, tells the files that may share these sites */
     bool claimed;         /* the keeper has fetched its sites */
+    /* With tallies. The outcomes have the slots that follow the sites'. */
+    uint32_t *outcome_sites;
+    struct plan_term *edge_terms, *call_terms;
+    int stub_blocks; /* a file of them, or -1 */
 };
 
 struct point_id {
@@ -73,7 +77,7 @@ struct covtrace {
     struct buffer_table buffers;
     struct buffer buffer; /* a view of the keeper's; `counters` is NULL when there is none */
     struct hit_counters final_counters;
-    uint64_t first_hits_seen;
+    uint64_t first_hits_seen, tally_news_seen;
     uint32_t slots_used;
     struct watched *watched;
     struct recording recording;
@@ -123,7 +127,7 @@ void settings_deinit(struct settings *settings);
 bool settings_select(const struct settings *settings, const char *path, enum module_role role);
 
 /* service.c */
-void *service_run(void *recorder);
+void *service_run(void *argument);
 void recorder_note(struct covtrace *recorder, const char *format, ...)
     __attribute__((format(printf, 2, 3)));
 
@@ -149,11 +153,19 @@ static inline bool recorder_has_results(const struct covtrace *recorder)
 
 /* hits.c: all need the lock. */
 void hits_collect(struct covtrace *recorder);
+enum point_state hits_reason(const struct covtrace *recorder, const struct watched *watched,
+                             size_t site);
 void hits_apply_reasons(struct covtrace *recorder);
 void hits_interrupted(struct covtrace *recorder, uint32_t slot, uint32_t distance);
 void hits_end_span(struct covtrace *recorder, enum boundary boundary, uint32_t slot,
                    const char *name);
 void hits_save_open_span(struct covtrace *recorder);
+
+/* tallies.c: all need the lock. */
+void tallies_prepare(struct covtrace *recorder, struct watched *watched, struct plan *plan);
+void tallies_look(struct covtrace *recorder);
+void tallies_publish(struct covtrace *recorder);
+void tallies_deinit(struct watched *watched);
 
 /* processes.c: all need the lock. */
 uint32_t processes_begin(struct covtrace *recorder, pid_t pid, const char *name, bool from_start);

@@ -17,6 +17,7 @@ void saving_refresh(struct covtrace *recorder)
 {
     hits_collect(recorder);
     hits_apply_reasons(recorder);
+    tallies_publish(recorder);
     if (recorder->phase != COVTRACE_ENDED)
         recorder->recording.ended = clock_wall();
     processes_publish(recorder);

@@ -77,6 +77,8 @@ static int on_allocate(struct exchange *exchange, struct error *error)
     if (id < 0)
         return -1;
     recorder->buffer = recorder->buffers.buffers[id];
+    if (recorder->settings.given.branches || recorder->settings.given.counts)
+        recorder->buffer = buffer_with_tallies(recorder->buffer);
     exchange->answer.id = id;
     exchange->sent = (struct descriptors){1, {recorder->buffer.descriptor}};
     return 0;
@@ -156,6 +158,8 @@ static int on_get_sites(struct exchange *exchange, struct error *error)
     exchange->answer.more = left > exchange->answer.count;
     memcpy(exchange->answer.sites, watched->sites + first,
            exchange->answer.count * sizeof(struct site));
+    if (watched->stub_blocks >= 0)
+        exchange->sent = (struct descriptors){1, {watched->stub_blocks}};
     watched->claimed = true;
     return 0;
 }
@@ -256,6 +260,7 @@ static void collect(struct covtrace *recorder)
 {
     LOCK_RECORDER(recorder);
     hits_collect(recorder);
+    tallies_look(recorder);
     consumers_deliver(recorder);
     saving_checkpoint_if_due(recorder);
 }

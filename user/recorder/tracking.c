@@ -105,12 +105,12 @@ static const char *find_file_that_fits(const struct plan *plan, size_t room)
 static int check_size(const struct covtrace *recorder, const struct watched *watched,
                       const struct plan *plan, const char *path, struct error *error)
 {
-    if (recorder->slots_used + arrlenu(watched->sites) > recorder->buffer.slot_count)
+    size_t slot_count = arrlenu(watched->sites) + arrlenu(plan->outcomes);
+    if (recorder->slots_used + slot_count > recorder->buffer.slot_count)
         return fail(error, ERROR_TOO_LARGE,
                     "%s needs %zu probes, and this recording has room for %u more; narrow it with "
                     "--module or --include",
-                    path, arrlenu(watched->sites),
-                    recorder->buffer.slot_count - recorder->slots_used);
+                    path, slot_count, recorder->buffer.slot_count - recorder->slots_used);
     size_t room = PERF_PROBE_LIMIT - recorder->totals.probes;
     if ((recorder->features & FEATURE_UPROBE_MULTI) || count_armed(watched) <= room)
         return 0;
@@ -158,14 +158,15 @@ static void watch(struct covtrace *recorder, struct watched *watched, struct pla
 {
     LOCK_RECORDER(recorder);
     watched->first_slot = recorder->slots_used;
-    recorder->slots_used += arrlenu(watched->sites);
+    recorder->slots_used += arrlenu(watched->sites) + arrlenu(plan->outcomes);
+    tallies_prepare(recorder, watched, plan);
     recorder->totals.probes += count_armed(watched);
     for (size_t site = 0; site < arrlenu(watched->targets); site++)
         if (watched->targets[site].method != LAYOUT_NONE)
             recorder->buffer.slots[watched->first_slot + site].role =
                 role_of(&recorder->settings, &plan->layout.methods[watched->targets[site].method]);
     watched->module = record_module(recorder, plan, path, identity);
-    arrput(recorder->watched, take(*watched, (struct watched){0}));
+    arrput(recorder->watched, take(*watched, (struct watched){.stub_blocks = -1}));
     recorder->unsaved = true;
 }
 
@@ -188,6 +189,8 @@ static int make_plan(struct covtrace *recorder, struct plan *plan, struct binary
         offer->deadline,
         is_cancelled,
         recorder,
+        settings->given.branches,
+        settings->given.counts,
     };
     return plan_init(plan, binary, &options, error);
 }
@@ -196,6 +199,7 @@ static void watched_deinit(struct watched *watched)
 {
     arrfree(watched->sites);
     arrfree(watched->targets);
+    tallies_deinit(watched);
 }
 
 /* A build id is only a claim, and sites in other code would break it: so the bytes count too. */
@@ -226,7 +230,7 @@ static int plan_and_watch(struct covtrace *recorder, const struct offer *offer,
     if (make_plan(recorder, &plan, binary, offer, error))
         return -1;
     SCOPED(watched_deinit)
-    struct watched watched = {.device = status->st_dev, .inode = status->st_ino};
+    struct watched watched = {.device = status->st_dev, .inode = status->st_ino, .stub_blocks = -1};
     list_sites(&watched, &recorder->settings, binary, &plan);
     if (!watched.sites)
         return fail(error, ERROR_NOTHING_TO_TRACE,

@@ -1,0 +1,80 @@
+/* Counts a trap, and the way that the branch at its site is about to go. */
+#pragma once
+
+#include "bpf/notices.bpf.h"
+#include "maps/tallies.h"
+
+enum {
+    FLAG_CARRY = 0,
+    FLAG_PARITY = 2,
+    FLAG_ZERO = 6,
+    FLAG_SIGN = 7,
+    FLAG_OVERFLOW = 11,
+    OUTCOME_BITS = 8,
+};
+
+const volatile __u32 first_tally_page; /* 0 without tallies */
+
+static __always_inline struct tally *tally_at(__u32 index)
+{
+    __u32 page = first_tally_page + index / TALLIES_PER_PAGE;
+    struct tally *tallies = bpf_map_lookup_elem(&hit_buffer, &page);
+    return tallies ? tallies + index % TALLIES_PER_PAGE : NULL;
+}
+
+/* The eight conditions are numbered by the code's upper bits, and its lowest one negates. */
+static __always_inline __s32 condition_holds(__u64 flags, __u8 code)
+{
+    __u32 carry = flags >> FLAG_CARRY & 1, zero = flags >> FLAG_ZERO & 1;
+    __u32 sign = flags >> FLAG_SIGN & 1, overflow = flags >> FLAG_OVERFLOW & 1;
+    __u32 less = sign ^ overflow, parity = flags >> FLAG_PARITY & 1;
+    __u32 all = overflow | carry << 1 | zero << 2 | (carry | zero) << 3 | sign << 4 | parity << 5 |
+                less << 6 | (less | zero) << 7;
+    return (__s32)((all >> (code >> 1 & 7) ^ code) & 1);
+}
+
+/* Each digit is the place in struct pt_regs of one register, from the highest number down. */
+static __always_inline __u64 read_register(struct pt_regs *registers, __u8 number)
+{
+    __u64 place = 0x01236789ed4f5cbaULL >> (number & 15) * 4 & 15, value = 0;
+    place = (number & 15) == 4 ? 19 : place; /* the stack pointer's */
+    bpf_probe_read_kernel(&value, sizeof(value), (__u64 *)registers + place);
+    return value;
+}
+
+static __always_inline __s32 select_key(struct pt_regs *registers, struct selector selector)
+{
+    if (selector.kind == SELECT_CONDITION)
+        return condition_holds(registers->flags, selector.detail);
+    __u64 value = read_register(registers, selector.detail);
+    if (selector.kind == SELECT_SUM)
+        value += read_register(registers, selector.detail >> 4);
+    return (__s32)(selector.kind == SELECT_INDEX ? value : value - registers->ip);
+}
+
+/* Returns 1 if the outcome is there, and had not been seen. */
+__noinline int count_outcome(__u32 first, __u32 count, __s32 key)
+{
+    for (int step = 0; step < OUTCOME_BITS && count; step++) {
+        struct tally *middle = tally_at(first + count / 2);
+        if (!middle)
+            return 0;
+        if (middle->key == key)
+            return __sync_fetch_and_add(&middle->count, 1) == 0;
+        first += middle->key < key ? count / 2 + 1 : 0;
+        count = middle->key < key ? (count - 1) / 2 : count / 2;
+    }
+    return 0;
+}
+
+/* Returns whether the keeper should have a look at the site. */
+static __always_inline bool tally_trap(struct pt_regs *registers, __u32 index)
+{
+    struct tally *tally = first_tally_page ? tally_at(index) : NULL;
+    if (!tally)
+        return false;
+    bool is_due = (__sync_fetch_and_add(&tally->count, 1) + 1) % TALLY_STRIDE == 0;
+    return (tally->outcome_count && count_outcome(tally->first_outcome, tally->outcome_count,
+                                                  select_key(registers, tally->selector))) ||
+           is_due;
+}

@@ -1,0 +1,292 @@
+/*
+ * A run is a sequence of blocks that can be entered only at its start. A patch there makes the rest
+ * of it dead, and no patch reaches beyond its run. So the code is sound with any pages of it
+ * patched, as when covtrace is killed at this work, and a jump that nobody knew of does no harm.
+ *
+ * A run with no room for a jump gets a short one, to a trampoline in the dead bytes of a run
+ * nearby. Failing that, the stub takes over its call. Failing that too, it stays under its uprobes.
+ */
+#include "uprobes/patches.h"
+
+#include "base/search.h"
+#include "symbolize/unwind_table.h"
+#include "uprobes/stubs/block.h"
+
+enum {
+    PAGE = 4096,
+    SHORT_REACH = 127,
+    BREAKPOINT = 0xcc, /* the kernel takes that byte for its own when it removes a probe */
+    ROUND_LIMIT = 16,
+};
+
+struct run {
+    struct node *first, *last;
+    uint32_t end; /* of the bytes that are dead once it is patched, padding included */
+    uint32_t used, trampoline;
+    bool is_entered, makes_call, stays;
+};
+
+struct patcher {
+    const struct graph *graph;
+    struct decoder *decoder;
+    struct unwind_row *rows;
+    bool *is_pinned; /* for each extent */
+    uint32_t bias;
+    struct run *runs; /* of one extent */
+};
+
+static struct instruction decode_at(const struct patcher *patcher, uint32_t address)
+{
+    return decoder_decode(patcher->decoder, binary_bytes_at(patcher->graph->code->binary, address),
+                          address);
+}
+
+static bool ends_in_place(const struct node *node)
+{
+    return node->flow == FLOW_CALL || node->flow == FLOW_TRAP;
+}
+
+static uint32_t room_end(const struct run *run)
+{
+    return ends_in_place(run->last) && !run->makes_call ? run->last->last : run->end;
+}
+
+/* Alignment between functions belongs to nobody. */
+static uint32_t skip_padding(const struct patcher *patcher, const struct extent *extent)
+{
+    const struct extent *all = patcher->graph->code->extents->all;
+    uint32_t limit = extent == &arrlast(all) ? extent->end : extent[1].start, end = extent->end;
+    while (end < extent->end + STUB_JUMP_SIZE) {
+        struct instruction filler = decode_at(patcher, end);
+        if (!filler.is_padding || end + filler.length > limit)
+            break;
+        end += filler.length;
+    }
+    return end;
+}
+
+static void find_runs(struct patcher *patcher, const struct extent *extent)
+{
+    array_clear(patcher->runs);
+    each_node(node, patcher->graph, extent)
+    {
+        struct run *run = arrlenu(patcher->runs) ? &arrlast(patcher->runs) : NULL;
+        bool adjoins = run && run->end == node->start && !ends_in_place(run->last);
+        if (!node->is_code) {
+            if (adjoins && node->is_filler && !node->is_entered)
+                run->end = node->end;
+        } else if (adjoins && node->ways == 1 && !node->is_entered &&
+                   graph_previous(patcher->graph, node)) {
+            run->last = node;
+            run->end = node->end;
+        } else {
+            arrput(patcher->runs,
+                   ((struct run){node, node, node->end, .is_entered = node->is_entered}));
+        }
+    }
+    struct run *last = &arrlast(patcher->runs);
+    if (last->end == extent->end && !flow_reaches_next(last->last->flow) &&
+        !ends_in_place(last->last))
+        last->end = skip_padding(patcher, extent);
+}
+
+/* An unwinder that finds a thread on a trampoline reads the rule for the trampoline's address. */
+static bool unwind_alike(const struct patcher *patcher, uint32_t one, uint32_t other)
+{
+    const struct unwind_row *rows = patcher->rows;
+    const struct unwind_row *left =
+        &rows[array_lower_bound(rows, start, one + patcher->bias + 1) - 1];
+    const struct unwind_row *right =
+        &rows[array_lower_bound(rows, start, other + patcher->bias + 1) - 1];
+    return left->rule == right->rule && left->base == right->base && left->offset == right->offset;
+}
+
+static bool borrow_from(const struct patcher *patcher, struct run *run, struct run *donor)
+{
+    uint32_t start = run->first->start;
+    if (donor->stays || donor->first->start / PAGE != start / PAGE)
+        return false;
+    for (uint32_t place = donor->first->start + (donor->used ?: STUB_JUMP_SIZE);
+         place + STUB_JUMP_SIZE <= room_end(donor) && place <= start + SHORT_REACH; place++) {
+        int64_t distance = (int64_t)place - start - STUB_SHORT_JUMP_SIZE;
+        if (distance < -SHORT_REACH || (uint8_t)distance == BREAKPOINT ||
+            (place + STUB_JUMP_SIZE - 1) / PAGE != start / PAGE ||
+            !unwind_alike(patcher, start, place))
+            continue;
+        run->trampoline = place;
+        donor->used = place + STUB_JUMP_SIZE - donor->first->start;
+        return true;
+    }
+    return false;
+}
+
+static bool borrow(const struct patcher *patcher, struct run *run)
+{
+    struct run *donor = run;
+    while (donor > patcher->runs && donor[-1].end + SHORT_REACH > run->first->start)
+        donor--;
+    for (;
+         donor <= &arrlast(patcher->runs) && donor->first->start < run->first->start + SHORT_REACH;
+         donor++)
+        if (borrow_from(patcher, run, donor))
+            return true;
+    return false;
+}
+
+static void enter(struct patcher *patcher, uint32_t address)
+{
+    size_t index = array_lower_bound(patcher->runs, first->start, address);
+    if (index < arrlenu(patcher->runs) && patcher->runs[index].first->start == address)
+        patcher->runs[index].is_entered = true;
+}
+
+static void make_room(struct patcher *patcher, struct run *run)
+{
+    if (!run->makes_call && run->last->flow == FLOW_CALL &&
+        decode_at(patcher, run->last->last).is_movable_call) {
+        run->makes_call = true;
+        return;
+    }
+    run->stays = true;
+    for (const struct node *node = run->first; node <= run->last; node++)
+        enter(patcher, node->target);
+    if (flow_reaches_next(run->last->flow))
+        enter(patcher, run->last->end);
+}
+
+/* Returns whether every run that is entered has its patch. */
+static bool place_patches(struct patcher *patcher)
+{
+    array_each(run, patcher->runs)
+        run->used = run->trampoline = 0;
+    bool is_settled = true;
+    array_each(run, patcher->runs) {
+        uint32_t room = room_end(run) - run->first->start;
+        if (!run->is_entered || run->stays || room >= STUB_JUMP_SIZE ||
+            (room >= STUB_SHORT_JUMP_SIZE && borrow(patcher, run)))
+            continue;
+        make_room(patcher, run);
+        is_settled = false;
+    }
+    return is_settled;
+}
+
+static void list_blocks(const struct patcher *patcher, struct plan *plan)
+{
+    uint32_t flags = STUB_STARTS_FUNCTION, bias = patcher->bias;
+    array_each(run, patcher->runs) {
+        for (const struct node *node = run->first; !run->stays && node <= run->last; node++) {
+            struct stub_block block = {node->start + bias, node->end + bias,
+                                       .flags = take(flags, 0)};
+            if (node->probe != LAYOUT_NONE)
+                block.site = plan->probes[node->probe].offset;
+            if (node == run->first && (run->is_entered || run->used))
+                block.flags |= STUB_PATCHED;
+            if (node == run->first && run->trampoline)
+                block.trampoline = run->trampoline + bias;
+            if (ends_in_place(node))
+                block.flags |= run->makes_call ? STUB_MAKES_CALL : STUB_ENDS_IN_PLACE;
+            arrput(plan->stub_blocks, block);
+        }
+    }
+}
+
+/* Code whose address is held by other than a jump table means something by being where it is. */
+static void pin(struct patcher *patcher, uint64_t address)
+{
+    const struct code *code = patcher->graph->code;
+    const struct extent *extent = extent_find(code->extents->all, address);
+    if (!extent || address == extent->start || !code_mark(code, address)->is_reached)
+        return;
+    const struct node *node = graph_at(patcher->graph, address);
+    if (!node || !node->is_hidden || !(code_part(code, extent)->has_table || extent->is_fragment))
+        patcher->is_pinned[extent - code->extents->all] = true;
+}
+
+/* A program that is linked to one place has no relocations to tell where its pointers are. */
+static void pin_by_data(struct patcher *patcher, struct binary *binary)
+{
+    const struct code *code = patcher->graph->code;
+    uint64_t link_base = binary_link_base(binary);
+    GElf_Shdr header;
+    for (Elf_Scn *section = NULL;
+         link_base && (section = elf_nextscn(binary_elf(binary), section));) {
+        if (!gelf_getshdr(section, &header) || header.sh_type != SHT_PROGBITS ||
+            (header.sh_flags & (SHF_ALLOC | SHF_EXECINSTR)) != SHF_ALLOC ||
+            header.sh_addralign < RELOCATION_SIZE)
+            continue;
+        struct reader bytes = binary_bytes_at(binary, header.sh_addr - link_base);
+        for (bytes = reader_slice(&bytes, header.sh_size); reader_left(&bytes);) {
+            uint64_t address = reader_u64(&bytes) - link_base;
+            if (address >= code->start && address < code->end)
+                pin(patcher, address);
+        }
+    }
+}
+
+static void find_pinned(struct patcher *patcher, struct binary *binary)
+{
+    const struct code *code = patcher->graph->code;
+    array_each(address, code->taken)
+        pin(patcher, *address);
+    /* The kernel restarts these sequences by their addresses. */
+    struct elf_section sequences = elf_find_section(binary_elf(binary), "__rseq_cs");
+    for (size_t at = 0; at < reader_left(&sequences.data); at += RELOCATION_SIZE) {
+        uint64_t place = sequences.link_address - binary_link_base(binary) + at;
+        const struct extent *extent = extent_find(
+            code->extents->all, relocations_pointer_at(code->relocations, binary, place));
+        if (extent)
+            patcher->is_pinned[extent - code->extents->all] = true;
+    }
+    array_each(relocation, code->relocations) {
+        pin(patcher, relocation->target);
+        const struct extent *rewritten = extent_find(code->extents->all, relocation->address);
+        if (rewritten)
+            patcher->is_pinned[rewritten - code->extents->all] = true;
+    }
+    pin_by_data(patcher, binary);
+}
+
+/* Assembly may pass results in the flags, which stubs take to be dead at calls and returns. */
+static bool is_assembly(const struct plan *plan, const struct node *node)
+{
+    const struct layout *layout = &plan->layout;
+    const struct layout_point *point = &layout->points[plan->probes[node->probe].first_point];
+    uint32_t file = layout->methods[layout->scopes[point->scope].method].file;
+    const char *ending = file == LAYOUT_NONE ? NULL : strrchr(layout->files[file].path, '.');
+    return ending && (strcasecmp(ending, ".s") == 0 || strcmp(ending, ".asm") == 0);
+}
+
+static bool can_have_stub(const struct patcher *patcher, const struct plan *plan,
+                          const struct extent *extent)
+{
+    const struct code *code = patcher->graph->code;
+    const struct part *part = code_part(code, extent);
+    if (part->is_broken || part->has_gap || patcher->is_pinned[extent - code->extents->all])
+        return false;
+    each_node(node, patcher->graph,
+              extent) if (node->probe != LAYOUT_NONE) return !is_assembly(plan, node);
+    return false;
+}
+
+void patches_plan(struct plan *plan, const struct graph *graph, struct binary *binary)
+{
+    const struct extent *all = graph->code->extents->all;
+    SCOPED_ARRAY struct unwind_row *rows = unwind_table_build(binary);
+    SCOPED_MEMORY bool *is_pinned = memory_allocate(arrlenu(all), sizeof(bool));
+    struct patcher patcher = {graph, decoder_new(false), rows, is_pinned, 0, NULL};
+    find_pinned(&patcher, binary);
+    array_each(extent, all) {
+        if (!can_have_stub(&patcher, plan, extent))
+            continue;
+        patcher.bias = graph_offset_bias(graph, extent);
+        find_runs(&patcher, extent);
+        int round = 0;
+        while (round < ROUND_LIMIT && !place_patches(&patcher))
+            round++;
+        if (round < ROUND_LIMIT)
+            list_blocks(&patcher, plan);
+    }
+    arrfree(patcher.runs);
+    decoder_free(patcher.decoder);
+}

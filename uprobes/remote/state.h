@@ -1,0 +1,54 @@
+/* A stopped process, and what the parts of the remote layer offer each other. */
+#pragma once
+
+#include <linux/filter.h>
+#include <linux/seccomp.h>
+#include <signal.h>
+#include <sys/user.h>
+
+#include "base/clock.h"
+#include "base/memory.h"
+#include "uprobes/remote/remote.h"
+
+#define SYSCALL_STOP (SIGTRAP | 0x80)
+
+/* The kernel's own results for a system call that is to be made again. */
+enum {
+    RESTART_IF_ALLOWED = -512,
+    RESTART_IF_NO_HANDLER = -514,
+    RESTART_BY_BLOCK = -516,
+};
+
+struct remote_thread {
+    pid_t id;
+    int stop; /* why it is stopped: a signal, with a ptrace event above it. 0 while it is not */
+    struct user_regs_struct registers;
+};
+
+struct remote {
+    struct remote_options options;
+    struct remote_thread *threads;
+    int memory;
+    struct remote_target target;
+    struct mapping *mappings;
+};
+
+/* Fails with ESRCH when the thread has exited, and with ETIMEDOUT. */
+int remote_thread_wait(struct remote_thread *thread, int64_t deadline);
+
+/* Brings a thread that is in a system call to the stop from which the kernel restarts calls. */
+int remote_thread_settle(struct remote_thread *thread, int64_t deadline);
+
+/* The signal that the thread was about to get, or 0. */
+static inline long remote_thread_signal(const struct remote_thread *thread)
+{
+    return thread->stop < NSIG ? thread->stop : 0;
+}
+
+/* Whether every seccomp filter of the stopped thread lets the call through. */
+bool seccomp_allows(pid_t thread, const struct seccomp_data *call);
+uint32_t seccomp_run(const struct sock_filter *program, size_t length,
+                     const struct seccomp_data *call);
+
+/* The value of a field of /proc/THREAD/status, to be freed; NULL if there is none. */
+char *remote_status_field(pid_t thread, const char *name);

@@ -1,0 +1,232 @@
+/* Stops every thread of a process with ptrace, in a way that the process cannot tell. */
+#include <errno.h>
+#include <fcntl.h>
+#include <poll.h>
+#include <string.h>
+#include <sys/eventfd.h>
+#include <sys/ptrace.h>
+#include <sys/socket.h>
+#include <sys/syscall.h>
+#include <sys/wait.h>
+
+#include "base/channel.h"
+#include "base/thread.h"
+#include "uprobes/remote/state.h"
+
+#define BUSY_WAIT (MILLISECOND / 4)
+
+/* These end with EINTR at any stop. They have done nothing by then, so they can begin again. */
+static const long restartable_calls[] = {
+    SYS_epoll_wait, SYS_epoll_pwait, SYS_epoll_pwait2,    SYS_semop,        SYS_semtimedop,
+    SYS_accept,     SYS_accept4,     SYS_rt_sigtimedwait, SYS_io_getevents, SYS_connect,
+    SYS_read,       SYS_readv,       SYS_recvfrom,        SYS_recvmsg,      SYS_recvmmsg,
+    SYS_write,      SYS_writev,      SYS_sendto,          SYS_sendmsg,      SYS_sendmmsg,
+    SYS_sendfile,   SYS_splice,      SYS_io_uring_enter,
+};
+
+/* These would return what they have done so far. */
+static const long divisible_calls[] = {
+    SYS_write, SYS_writev, SYS_sendto, SYS_sendmsg, SYS_sendfile, SYS_splice,
+};
+
+static bool is_among(long number, const long *numbers, size_t count)
+{
+    while (count && numbers[count - 1] != number)
+        count--;
+    return count;
+}
+
+static bool would_come_back_short(pid_t thread)
+{
+    SCOPED_DESCRIPTOR int file = process_open(thread, "syscall", O_RDONLY);
+    char line[256] = "";
+    (void)!read(file, line, sizeof(line) - 1);
+    char *rest;
+    long number = strtol(line, &rest, 10);
+    if (rest == line)
+        return false;
+    uint64_t arguments[4];
+    for (size_t index = 0; index < COUNT_OF(arguments); index++)
+        arguments[index] = strtoull(rest, &rest, 16);
+    return is_among(number, divisible_calls, COUNT_OF(divisible_calls)) ||
+           (number == SYS_recvfrom && (arguments[3] & MSG_WAITALL)) ||
+           (number == SYS_recvmsg && (arguments[2] & MSG_WAITALL));
+}
+
+/* WNOWAIT leaves a signal with the thread, which gets it even if covtrace dies now. */
+static siginfo_t peek(pid_t thread)
+{
+    siginfo_t info = {0};
+    if (waitid(P_PID, thread, &info, WEXITED | WSTOPPED | WNOWAIT | WNOHANG | __WALL))
+        info.si_code = CLD_EXITED;
+    return info;
+}
+
+int remote_thread_wait(struct remote_thread *thread, int64_t deadline)
+{
+    thread->stop = 0;
+    int64_t began = clock_now();
+    siginfo_t info;
+    while (!(info = peek(thread->id)).si_code) {
+        int64_t now = clock_now();
+        errno = ETIMEDOUT;
+        if (now > deadline)
+            return -1;
+        if (now - began < BUSY_WAIT)
+            sched_yield();
+        else
+            usleep(50);
+    }
+    errno = ESRCH;
+    if (info.si_code != CLD_TRAPPED)
+        return -1;
+    thread->stop = info.si_status;
+    return (int)ptrace(PTRACE_GETREGS, thread->id, NULL, &thread->registers);
+}
+
+int remote_thread_settle(struct remote_thread *thread, int64_t deadline)
+{
+    if (thread->stop != SYSCALL_STOP)
+        return 0;
+    return ptrace(PTRACE_INTERRUPT, thread->id, NULL, NULL) ||
+                   ptrace(PTRACE_CONT, thread->id, NULL, NULL)
+               ? -1
+               : remote_thread_wait(thread, deadline);
+}
+
+static void hide_interruption(struct remote_thread *thread)
+{
+    struct user_regs_struct *registers = &thread->registers;
+    if ((long)registers->rax != -EINTR ||
+        !is_among((long)registers->orig_rax, restartable_calls, COUNT_OF(restartable_calls)))
+        return;
+    registers->rax = RESTART_IF_NO_HANDLER;
+    ptrace(PTRACE_SETREGS, thread->id, NULL, registers);
+}
+
+struct reaper {
+    const pid_t *threads;
+    int done;
+};
+
+/* An exec waits until the other threads' tracer has reaped them, and blocks ptrace meanwhile. */
+static void *reap(void *argument)
+{
+    const struct reaper *reaper = argument;
+    while (!descriptor_wait(reaper->done, POLLIN, clock_now() + 10 * MILLISECOND)) {
+        array_each(thread, reaper->threads) {
+            siginfo_t info = peek(*thread);
+            if (info.si_pid && info.si_code != CLD_TRAPPED)
+                waitid(P_PID, *thread, &info, WEXITED | WNOHANG | __WALL);
+        }
+    }
+    return NULL;
+}
+
+static bool is_known(const struct remote *remote, pid_t id)
+{
+    array_each(thread, remote->threads)
+        if (thread->id == id)
+            return true;
+    return false;
+}
+
+static bool has_memory(pid_t thread)
+{
+    SCOPED_DESCRIPTOR int maps = process_open(thread, "maps", O_RDONLY);
+    return read(maps, &(char){0}, 1) == 1;
+}
+
+static int seize_all(struct remote *remote, const pid_t *ids)
+{
+    array_each(id, ids) {
+        if (is_known(remote, *id))
+            continue;
+        if (*id == remote->options.held ||
+            (!ptrace(PTRACE_SEIZE, *id, NULL, PTRACE_O_TRACESYSGOOD) &&
+             !ptrace(PTRACE_INTERRUPT, *id, NULL, NULL)))
+            arrput(remote->threads, ((struct remote_thread){.id = *id}));
+        else if (has_memory(*id))
+            return -1;
+    }
+    return 0;
+}
+
+static int seize_beside_reaper(struct remote *remote, const pid_t *ids)
+{
+    if (arrlenu(ids) <= 1)
+        return seize_all(remote, ids);
+    SCOPED_DESCRIPTOR int done = eventfd(0, EFD_CLOEXEC);
+    pthread_t thread;
+    struct reaper reaper = {ids, done};
+    if (done < 0 || thread_start(&thread, reap, &reaper))
+        return -1;
+    int status = seize_all(remote, ids);
+    eventfd_write(done, 1);
+    pthread_join(thread, NULL);
+    return status;
+}
+
+/* All are waited for, whatever happens to one: only a stopped thread's call can be restarted. */
+static int wait_from(struct remote *remote, size_t first)
+{
+    int status = 0;
+    for (size_t index = arrlenu(remote->threads); index-- > first;) {
+        struct remote_thread *thread = &remote->threads[index];
+        if (!remote_thread_wait(thread, remote->options.deadline) &&
+            !remote_thread_settle(thread, remote->options.deadline))
+            hide_interruption(thread);
+        else if (errno == ESRCH)
+            arrdel(remote->threads, index);
+        else
+            status = -1;
+    }
+    return status;
+}
+
+/* A thread may start another until it is stopped, so the last round is one that finds none. */
+static int stop_all(struct remote *remote, struct error *error)
+{
+    pid_t pid = remote->options.pid;
+    for (size_t count = 0;; count = arrlenu(remote->threads)) {
+        SCOPED_ARRAY pid_t *ids = process_list_threads(pid);
+        array_each(id, ids)
+            if (!remote->options.is_urgent && !is_known(remote, *id) && would_come_back_short(*id))
+                return fail(error, ERROR_TIMED_OUT, "process %d is waiting in a write", pid);
+        bool is_refused = seize_beside_reaper(remote, ids),
+             is_new = arrlenu(remote->threads) > count;
+        if (wait_from(remote, count) || is_refused)
+            return fail(error, ERROR_TIMED_OUT,
+                        "cannot stop process %d; a debugger may be attached to it", pid);
+        if (!is_new || arrlenu(remote->threads) == count)
+            return 0;
+    }
+}
+
+int remote_attach(struct remote **remote, const struct remote_options *options, struct error *error)
+{
+    SCOPED(remote_terminate) struct remote *made = memory_allocate(1, sizeof(*made));
+    *made = (struct remote){.options = *options, .memory = -1};
+    if (stop_all(made, error))
+        return -1;
+    if (!arrlenu(made->threads))
+        return fail(error, ERROR_NO_PROCESS, "process %d has exited", options->pid);
+    made->memory = process_open(made->threads[0].id, "mem", O_RDWR);
+    if (made->memory < 0)
+        return fail_errno(error, "cannot open the memory of process %d", options->pid);
+    *remote = take(made, NULL);
+    return 0;
+}
+
+void remote_terminate(struct remote **remote)
+{
+    SCOPED_MEMORY struct remote *ending = take(*remote, NULL);
+    if (!ending)
+        return;
+    array_each(thread, ending->threads)
+        if (thread->id != ending->options.held)
+            ptrace(PTRACE_DETACH, thread->id, NULL, remote_thread_signal(thread));
+    arrfree(ending->threads);
+    guard_close(&ending->memory);
+    mappings_free(&ending->mappings);
+}
