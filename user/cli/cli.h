@@ -16,6 +16,8 @@ int command_doctor(int count, char **arguments, struct error *error);
 int command_report(int count, char **arguments, struct error *error);
 int command_merge(int count, char **arguments, struct error *error);
 int command_diff(int count, char **arguments, struct error *error);
+int command_agent(int count, char **arguments, struct error *error);
+int command_collect(int count, char **arguments, struct error *error);
 
 /* One row of a command's options. `value` points at a variable of the type that `parse` fills. */
 struct cli_option {

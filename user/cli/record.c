@@ -22,6 +22,7 @@ static const char help[] =
     "  merge     join recordings          diff      what ran in one and not the other\n"
     "  ctl       talk to a live recording doctor    what this machine and a target allow\n"
     "  profile   where the time goes      trace     a live stream of function entries\n"
+    "  agent     record Kubernetes pods   collect   fetch a workload from the agents\n"
     "\n"
     "Options (a GLOB's * also matches /, and those that take one repeat):\n"
     "  -p, --pid PID            attach to this process and its children\n"
