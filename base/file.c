@@ -30,6 +30,13 @@ int file_open_in_root(int root, const char *path)
     return file_open_regular(root, path, RESOLVE_IN_ROOT | RESOLVE_NO_MAGICLINKS);
 }
 
+int file_open_path_in_root(int root, const char *path, int flags)
+{
+    struct open_how how = {.flags = O_PATH | O_CLOEXEC | flags,
+                           .resolve = RESOLVE_IN_ROOT | RESOLVE_NO_MAGICLINKS};
+    return syscall(SYS_openat2, root, path, &how, sizeof(how));
+}
+
 char *file_read(int descriptor, size_t limit, size_t *size)
 {
     struct stat status;

@@ -13,5 +13,8 @@ int file_open_regular(int folder, const char *path, uint64_t resolve);
 /* The same, with `root` standing for "/" even when symbolic links point outside it. */
 int file_open_in_root(int root, const char *path);
 
+/* An O_PATH descriptor of anything under `root`, found in the same way. */
+int file_open_path_in_root(int root, const char *path, int flags);
+
 /* Reads to the end and adds a NUL. More than `limit` bytes is EFBIG. `size` may be NULL. */
 char *file_read(int descriptor, size_t limit, size_t *size);

@@ -12,36 +12,21 @@
 #include "symbolize/process.h"
 
 enum {
-    STATUS_LIMIT = 1 << 20,
     CHUNK_SIZE = 1 << 16, /* also the longest line */
     MAP_SIZE_LIMIT = 256 << 20,
     LARGEST_FUNCTION = 16 << 20,
     CLOCK_SLACK_SECONDS = 2,
 };
 
-/* The last number on a line of /proc/PID/status. */
-static long last_number(const char *status, const char *label, long otherwise)
-{
-    const char *line = strstr(status, label);
-    if (!line)
-        return otherwise;
-    const char *number = strchrnul(line + 1, '\n');
-    while (number > line && *number != '\t')
-        number--;
-    return strtol(number, NULL, 10);
-}
-
 void perf_map_init(struct perf_map *map, pid_t pid)
 {
     *map = (struct perf_map){.root = -1};
-    SCOPED_DESCRIPTOR int descriptor = process_open(pid, "status", O_RDONLY);
-    SCOPED_MEMORY char *text = file_read(descriptor, STATUS_LIMIT, NULL);
     struct process_status status;
-    if (!text || process_read_status(pid, &status))
+    if (process_read_status(pid, &status))
         return;
     map->root = process_open(process_live_thread(pid), "root", O_PATH);
-    map->inner_pid = last_number(text, "\nNStgid:", pid);
-    map->owner = last_number(text, "\nUid:", 0);
+    map->inner_pid = process_inner_pid(pid);
+    map->owner = process_file_user(pid);
     map->born = (clock_wall() - clock_read(CLOCK_BOOTTIME)) / SECOND +
                 status.start_ticks / sysconf(_SC_CLK_TCK) - CLOCK_SLACK_SECONDS;
 }

@@ -46,6 +46,29 @@ int process_read_status(pid_t pid, struct process_status *status)
     return 0;
 }
 
+/* The last number on a line of /proc/PID/status. */
+static long last_number(pid_t pid, const char *label, long otherwise)
+{
+    SCOPED_MEMORY char *status = read_text(pid, "status");
+    const char *line = status ? strstr(status, label) : NULL;
+    if (!line)
+        return otherwise;
+    const char *number = strchrnul(line + 1, '\n');
+    while (number > line && *number != '\t')
+        number--;
+    return strtol(number, NULL, 10);
+}
+
+pid_t process_inner_pid(pid_t pid)
+{
+    return last_number(pid, "\nNStgid:", pid);
+}
+
+uid_t process_file_user(pid_t pid)
+{
+    return last_number(pid, "\nUid:", 0);
+}
+
 static pid_t *list_numbers(const char *path)
 {
     pid_t *numbers = NULL;

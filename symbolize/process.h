@@ -26,6 +26,10 @@ int process_check(pid_t pid, struct error *error);
 
 int process_read_status(pid_t pid, struct process_status *status);
 
+/* The pid that the process knows itself by, and the user who owns the files that it makes. */
+pid_t process_inner_pid(pid_t pid);
+uid_t process_file_user(pid_t pid);
+
 /* stb_ds arrays of ids: every process, the threads of one, and one with its descendants. */
 pid_t *process_list_all(void);
 pid_t *process_list_threads(pid_t pid);

@@ -76,8 +76,11 @@ void attach_enrol(struct keeper *keeper, pid_t root)
     family_remove_dead(keeper);
 }
 
+/* A recording of managed code may have no modules here. */
 static int refuse_if_taken(struct keeper *keeper, struct error *error)
 {
+    if (!keeper->modules)
+        return 0;
     array_each(module, keeper->modules)
         for (size_t site = 0; site < arrlenu((*module)->sites); site++)
             if (site_is_watched(*module, site))

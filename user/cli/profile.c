@@ -14,6 +14,7 @@
 #include "user/cli/cli.h"
 #include "user/profiler/formats/profile_formats.h"
 #include "user/recorder/launch.h"
+#include "user/runtimes/staging.h"
 
 #define SHORTEST_INTERVAL (100 * MILLISECOND)
 
@@ -45,7 +46,8 @@ static const char help[] =
     "      --debug-dir DIR    look for separate debug information here too; repeats\n"
     "      --ready-file PATH  create this file once sampling has begun\n"
     "\n"
-    "For names in generated code, run Node with --perf-basic-prof\n"
+    ".NET methods are named as they are, and Mono's if covtrace launches the program.\n"
+    "For names in other generated code, run Node with --perf-basic-prof\n"
     "--interpreted-frames-native-stack. Run Java with -XX:+PreserveFramePointer, and\n"
     "`jcmd PID Compiler.perfmap` before the profile ends.\n";
 
@@ -291,9 +293,12 @@ int command_profile(int count, char **arguments, struct error *error)
     SCOPED_ARRAY char *const *debug_folders = profiling.options.debug_folders;
     if (first < 0)
         return first;
+    SCOPED(staging_deinit) struct staging staging = {0};
     SCOPED(launch_deinit) struct launch launch = {.gate = -1};
     if (first < count) {
-        if (launch_init(&launch, arguments + first, error))
+        const struct managed_runtime *host = staging_find_host(arguments[first]);
+        if ((host && host->is_profiled_by_agent && staging_init(&staging, host, true, error)) ||
+            launch_init(&launch, arguments + first, staging.variables, error))
             return -1;
         profiling.options.pid = launch.pid;
         profiling.options.command = launch.path;

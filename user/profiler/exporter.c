@@ -119,7 +119,7 @@ void exporter_end_interval(struct exporter *exporter, int64_t moment, bool is_la
         forget_dead_waits(exporter);
     for (size_t index = 0; index < hmlenu(exporter->waits); index++)
         report_wait(exporter, exporter->waits[index].value, moment);
-    resolver_retry(exporter->resolver);
+    resolver_retry(exporter->resolver, is_last);
     exporter->interval.ended = clock_wall() - (clock_now() - moment);
     exporter->interval.is_last = is_last;
     if (exporter->options->on_interval)

@@ -8,20 +8,16 @@
 #include "symbolize/demangle.h"
 #include "symbolize/kernel_names.h"
 #include "symbolize/paths.h"
-#include "symbolize/perf_map.h"
 #include "symbolize/unwind_table.h"
+#include "user/profiler/generated.h"
+#include "user/runtimes/runtime.h"
 
 #define GENERATED_CODE "[generated code]"
-
-struct runtime {
-    struct perf_map map;
-    bool is_fresh, was_needed;
-};
 
 /* A runtime reuses addresses, so in generated code the name is part of the key. */
 struct location_key {
     uint64_t frame;
-    struct runtime *runtime;
+    struct generated_code *runtime;
     const char *name;
 };
 
@@ -38,9 +34,13 @@ struct resolver {
     } * strings;
     struct {
         pid_t key;
-        struct runtime *value;
+        struct generated_code *value;
     } * runtimes;
-    struct runtime **former_runtimes;
+    struct {
+        uint32_t key;
+        const char *value;
+    } * assemblies; /* by the number of a file */
+    struct generated_code **former_runtimes;
     struct name_table kernel;
 };
 
@@ -136,13 +136,24 @@ static void name_native(struct resolver *resolver, struct profiler_location *loc
         add_frame(resolver, location, position);
 }
 
-static const char *generated_name(struct resolver *resolver, struct runtime *runtime,
-                                  uint64_t address)
+/* The path of the assembly whose precompiled code the frame is in, or NULL. */
+static const char *assembly_of(struct resolver *resolver, uint64_t frame)
 {
-    if (!runtime->is_fresh)
-        perf_map_refresh(&runtime->map);
-    runtime->is_fresh = runtime->was_needed = true;
-    const char *name = name_table_find(&runtime->map.names, address);
+    uint32_t number = stack_frame_file(frame);
+    if (number && hmgeti(resolver->assemblies, number) < 0) {
+        const struct catalog_file *file = catalog_find(resolver->catalog, number);
+        bool is_assembly = file && runtime_names_assembly(file->path);
+        hmput(resolver->assemblies, number, is_assembly ? intern(resolver, file->path) : NULL);
+    }
+    return number ? hmget(resolver->assemblies, number) : NULL;
+}
+
+static const char *generated_name(struct resolver *resolver, struct generated_code *runtime,
+                                  uint64_t frame)
+{
+    const char *assembly = assembly_of(resolver, frame);
+    SCOPED_MEMORY char *name = generated_find(
+        runtime, assembly ? generated_locate(runtime, assembly, (uint32_t)frame) : frame);
     return name ? intern(resolver, name) : NULL;
 }
 
@@ -151,7 +162,7 @@ static void name_location(struct resolver *resolver, struct profiler_location *l
 {
     arrfree(location->frames);
     *location = (struct profiler_location){.address = key->frame, .build_id = ""};
-    if (stack_frame_file(key->frame)) {
+    if (stack_frame_file(key->frame) && !key->runtime) {
         name_native(resolver, location, key->frame);
         return;
     }
@@ -161,14 +172,17 @@ static void name_location(struct resolver *resolver, struct profiler_location *l
     location->module = key->runtime ? GENERATED_CODE : "[kernel]";
     location->is_named = name || key->frame == STACK_FRAME_KERNEL;
     add_plain_frame(resolver, location, name ?: location->module);
+    if (stack_frame_file(key->frame)) {
+        location->module = assembly_of(resolver, key->frame);
+        location->address = (uint32_t)key->frame;
+    }
 }
 
-static struct runtime *find_runtime(struct resolver *resolver, pid_t pid)
+static struct generated_code *find_runtime(struct resolver *resolver, pid_t pid)
 {
-    struct runtime *runtime = hmget(resolver->runtimes, pid);
+    struct generated_code *runtime = hmget(resolver->runtimes, pid);
     if (!runtime) {
-        runtime = memory_allocate(1, sizeof(*runtime));
-        perf_map_init(&runtime->map, pid);
+        runtime = generated_open(pid);
         hmput(resolver->runtimes, pid, runtime);
     }
     return runtime;
@@ -177,7 +191,7 @@ static struct runtime *find_runtime(struct resolver *resolver, pid_t pid)
 const struct profiler_location *resolver_find(struct resolver *resolver, pid_t pid, uint64_t frame)
 {
     struct location_key key = {.frame = frame};
-    if (!(frame & (STACK_FRAME_KERNEL | STACK_FRAME_IN_FILE))) {
+    if (!(frame & (STACK_FRAME_KERNEL | STACK_FRAME_IN_FILE)) || assembly_of(resolver, frame)) {
         key.runtime = find_runtime(resolver, pid);
         key.name = generated_name(resolver, key.runtime, frame);
     }
@@ -193,20 +207,22 @@ const struct profiler_location *resolver_find(struct resolver *resolver, pid_t p
 void resolver_begin_segment(struct resolver *resolver)
 {
     for (size_t index = 0; index < hmlenu(resolver->runtimes); index++)
-        resolver->runtimes[index].value->is_fresh = false;
+        generated_age(resolver->runtimes[index].value);
 }
 
 void resolver_forget_process(struct resolver *resolver, pid_t pid)
 {
-    struct runtime *runtime = hmget(resolver->runtimes, pid);
+    struct generated_code *runtime = hmget(resolver->runtimes, pid);
     if (runtime) {
         arrput(resolver->former_runtimes, runtime);
         (void)hmdel(resolver->runtimes, pid);
     }
 }
 
-void resolver_retry(struct resolver *resolver)
+void resolver_retry(struct resolver *resolver, bool is_last)
 {
+    for (size_t index = 0; index < hmlenu(resolver->runtimes); index++)
+        generated_catch_up(resolver->runtimes[index].value, is_last);
     resolver_begin_segment(resolver);
     for (size_t index = 0; index < hmlenu(resolver->locations); index++) {
         struct profiler_location *location = resolver->locations[index].value;
@@ -227,14 +243,13 @@ void resolver_clear(struct resolver *resolver)
     for (size_t index = 0; index < shlenu(resolver->strings); index++)
         free(resolver->strings[index].value);
     shfree(resolver->strings);
+    hmfree(resolver->assemblies);
 
     for (size_t index = hmlenu(resolver->runtimes); index-- > 0;)
         if (!take(resolver->runtimes[index].value->was_needed, false))
             resolver_forget_process(resolver, resolver->runtimes[index].key);
-    array_each(runtime, resolver->former_runtimes) {
-        perf_map_deinit(&(*runtime)->map);
-        free(*runtime);
-    }
+    array_each(runtime, resolver->former_runtimes)
+        generated_close(*runtime);
     arrfree(resolver->former_runtimes);
 }
 

@@ -17,7 +17,7 @@ void resolver_begin_segment(struct resolver *resolver);
 void resolver_forget_process(struct resolver *resolver, pid_t pid);
 
 /* Tries once more to name what has no name: Java writes its perf map on request, or at exit. */
-void resolver_retry(struct resolver *resolver);
+void resolver_retry(struct resolver *resolver, bool is_last);
 
 /* Frees all locations, and the perf maps that they did not need. */
 void resolver_clear(struct resolver *resolver);

@@ -3,8 +3,9 @@
 
 #include "base/search.h"
 #include "user/recorder/recorder.h"
+#include "user/runtimes/runtimes.h"
 
-static void hit_point(struct covtrace *recorder, struct point_id id)
+void hits_add_point(struct covtrace *recorder, struct point_id id)
 {
     uint8_t *state = &recorder->recording.modules[id.module].states[id.point];
     if (*state == POINT_HIT)
@@ -21,7 +22,7 @@ static void hit_target(struct covtrace *recorder, const struct watched *watched,
         return;
     recorder->totals.probes_hit++;
     for (uint32_t index = 0; index < target->point_count; index++)
-        hit_point(recorder, (struct point_id){watched->module, target->first_point + index});
+        hits_add_point(recorder, (struct point_id){watched->module, target->first_point + index});
 }
 
 static struct slot *slots_of(const struct covtrace *recorder, const struct watched *watched)
@@ -31,6 +32,7 @@ static struct slot *slots_of(const struct covtrace *recorder, const struct watch
 
 void hits_collect(struct covtrace *recorder)
 {
+    runtimes_collect(recorder);
     if (!recorder->buffer.counters)
         return;
     uint64_t first_hits = __atomic_load_n(&recorder->buffer.counters->first_hits, __ATOMIC_ACQUIRE);
@@ -57,6 +59,7 @@ enum point_state hits_reason(const struct covtrace *recorder, const struct watch
 /* A point that was once unwatched stays so, unless it is hit. */
 void hits_apply_reasons(struct covtrace *recorder)
 {
+    runtimes_apply_reasons(recorder);
     if (!recorder->buffer.counters)
         return;
     array_each(watched, recorder->watched) {
@@ -82,7 +85,7 @@ void hits_interrupted(struct covtrace *recorder, uint32_t slot, uint32_t distanc
         struct point_id id = {watched->module, target->first_point + index};
         if ((uint64_t)points[id.point].address + distance > target->address)
             break;
-        hit_point(recorder, id);
+        hits_add_point(recorder, id);
         if (recorder->span)
             arrput(recorder->span_partial, id);
     }
@@ -152,6 +155,7 @@ static struct point_id *gather_span(struct covtrace *recorder, bool ended)
 /* Spans of one name count as one, so saving the open one early does no harm. */
 void hits_save_open_span(struct covtrace *recorder)
 {
+    runtimes_collect(recorder);
     if (recorder->span && recorder->buffer.counters)
         save_span(recorder, gather_span(recorder, false));
 }
@@ -190,6 +194,7 @@ static const char *name_test(const struct covtrace *recorder, uint32_t slot)
 void hits_end_span(struct covtrace *recorder, enum boundary boundary, uint32_t slot,
                    const char *name)
 {
+    runtimes_end_span(recorder, boundary);
     save_span(recorder, gather_span(recorder, true));
     arrfree(recorder->span_partial);
     free(take(recorder->span, NULL));

@@ -11,7 +11,7 @@
 #include "base/invoker.h"
 #include "base/memory.h"
 
-static char *find_command(const char *name)
+char *launch_find_command(const char *name)
 {
     if (strchr(name, '/'))
         return access(name, F_OK) ? NULL : string_copy(name);
@@ -40,9 +40,10 @@ static _Noreturn void run_child(int gate, const char *path, char *const *argumen
     _exit(127);
 }
 
-int launch_init(struct launch *launch, char *const *arguments, struct error *error)
+int launch_init(struct launch *launch, char *const *arguments, char *const *variables,
+                struct error *error)
 {
-    *launch = (struct launch){.gate = -1, .path = find_command(arguments[0])};
+    *launch = (struct launch){.gate = -1, .path = launch_find_command(arguments[0])};
     if (!launch->path)
         return fail(error, ERROR_BAD_INPUT, "cannot find the command %s; give its path",
                     arguments[0]);
@@ -56,6 +57,8 @@ int launch_init(struct launch *launch, char *const *arguments, struct error *err
         return fail_errno(error, "cannot start %s", launch->path);
     if (pid == 0) {
         close(launch->gate);
+        array_each(variable, variables)
+            putenv(*variable);
         run_child(childs_end, launch->path, arguments);
     }
     launch->pid = pid;

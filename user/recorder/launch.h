@@ -11,8 +11,15 @@ struct launch {
     char *path; /* the file that the child executes, found through PATH */
 };
 
-/* If covtrace ends before launch_release(), the child exits without running the command. */
-int launch_init(struct launch *launch, char *const *arguments, struct error *error);
+/* The file that a command's name stands for, or NULL. */
+char *launch_find_command(const char *name);
+
+/*
+ * `variables` is an stb_ds array of NAME=VALUE to add to the command's environment. If covtrace
+ * ends before launch_release(), the child exits without running the command.
+ */
+int launch_init(struct launch *launch, char *const *arguments, char *const *variables,
+                struct error *error);
 
 /* Lets the child exec, and reports a failed exec. */
 int launch_release(struct launch *launch, struct error *error);

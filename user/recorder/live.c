@@ -7,6 +7,7 @@
 #include "symbolize/process.h"
 #include "user/recorder/recorder.h"
 #include "user/reports/summary.h"
+#include "user/runtimes/runtimes.h"
 
 #define MARK_TIMEOUT (20 * SECOND)
 
@@ -84,6 +85,8 @@ int covtrace_add_process(struct covtrace *recording, pid_t pid, uint32_t flags, 
                             error_of(error));
         pthread_mutex_unlock(&recording->mark_lock);
     }
+    if (!status && !in_time)
+        status = runtimes_attach(recording, pid, error_of(error));
     if (from_start)
         *from_start = in_time;
     return status;
@@ -94,6 +97,7 @@ static int end_span(struct covtrace *recorder, enum boundary boundary, const cha
 {
     if (check_recording(recorder, error))
         return -1;
+    runtimes_flush(recorder);
     pthread_mutex_lock(&recorder->mark_lock);
     int status = keeper_mark(&recorder->keeper, boundary, name, clock_now() + MARK_TIMEOUT, error);
     pthread_mutex_unlock(&recorder->mark_lock);
@@ -125,8 +129,9 @@ int covtrace_snapshot(struct covtrace *recording, const char *path, struct covtr
         if (status)
             return -1;
     }
+    runtimes_flush(recording);
     LOCK_RECORDER(recording);
-    if (recording->writer && !recording->watched && recording->refusal.kind)
+    if (recording->writer && !recorder_has_modules(recording) && recording->refusal.kind)
         return tracking_confirm(recording, error_of(error));
     if (!recording->writer || !recorder_has_results(recording))
         return fail(error_of(error), ERROR_NOTHING_TO_TRACE, "the recording %s",

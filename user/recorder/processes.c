@@ -36,6 +36,10 @@ static struct recorded_process copy_until(const struct recorded_process *process
 
 uint32_t processes_begin(struct covtrace *recorder, pid_t pid, const char *name, bool from_start)
 {
+    /* The keeper and an agent may both tell of one process. */
+    for (ptrdiff_t index = 0; recorder->has_managed_code && index < hmlen(recorder->live); index++)
+        if (recorder->live[index].value.pid == pid)
+            return recorder->live[index].key;
     struct utsname system;
     uname(&system);
     struct recorded_process process = {

@@ -9,6 +9,7 @@
 
 #include "base/thread.h"
 #include "symbolize/process.h"
+#include "user/runtimes/runtimes.h"
 
 _Static_assert(sizeof(struct covtrace_error) == sizeof(struct error) &&
                    (int)COVTRACE_SYSTEM_ERROR == ERROR_SYSTEM,
@@ -42,6 +43,8 @@ int covtrace_open(struct covtrace **recording, const struct covtrace_options *op
     pthread_mutex_init(&recorder->mark_lock, NULL);
     for (size_t phase = 0; phase < COUNT_OF(recorder->phases); phase++)
         recorder->phases[phase] = eventfd(phase == COVTRACE_ATTACHING, EFD_CLOEXEC);
+
+    runtimes_open(recorder);
 
     struct error *cause = error_of(error);
     *recording = NULL;
@@ -84,7 +87,9 @@ static int start(struct covtrace *recorder, struct error *error)
     int64_t timeout = settings->given.timeout_ms * MILLISECOND;
     recorder->deadline = clock_now() + timeout;
     if (settings->command) {
-        if (launch_init(&recorder->launch, settings->command, error))
+        char **variables = NULL;
+        if (runtimes_prepare(recorder, &variables, error) ||
+            launch_init(&recorder->launch, settings->command, variables, error))
             return -1;
         recorder->pid = recorder->launch.pid;
     }
@@ -103,7 +108,7 @@ static int start(struct covtrace *recorder, struct error *error)
         .hold_limit =
             settings->command || settings->given.pooled ? timeout : MIN(timeout, HOLD_LIMIT),
     };
-    if (keeper_start(&recorder->keeper, &options, error))
+    if (keeper_start(&recorder->keeper, &options, error) || runtimes_start(recorder, error))
         return -1;
     recorder->started = thread_start(&recorder->thread, service_run, recorder) == 0;
     return recorder->started ? 0 : fail_errno(error, "cannot start a thread");
@@ -194,6 +199,7 @@ void covtrace_close(struct covtrace *recording)
     if (!recording)
         return;
     covtrace_stop(recording, &(struct covtrace_error){0});
+    runtimes_close(recording);
     keeper_handle_deinit(&recording->keeper);
     launch_deinit(&recording->launch);
     ring_buffer__free(recording->entries);

@@ -61,6 +61,8 @@ struct covtrace {
     uint32_t features;
     struct ring_buffer *entries;
     struct stacks *stacks;
+    struct runtimes *runtimes;
+    atomic_bool has_managed_code;
     struct descriptors maps; /* by enum start_descriptor */
     pthread_t thread;
     bool started, stopped;
@@ -97,7 +99,7 @@ struct covtrace {
     uint32_t process_count;
 
     char *span;                    /* the current one's name, or NULL */
-    struct point_id *span_partial; /* its points in blocks that a signal cut short */
+    struct point_id *span_partial; /* its managed points, and those that a signal cut short */
 
     struct store_writer *writer;
     bool unsaved;
@@ -142,16 +144,26 @@ int tracking_add(struct covtrace *recorder, const struct offer *offer, struct er
 int tracking_plan_command(struct covtrace *recorder, struct error *error);
 int tracking_confirm(struct covtrace *recorder, struct error *error);
 void tracking_deinit(struct covtrace *recorder);
+uint32_t tracking_record_module(struct covtrace *recorder, struct plan *plan, const char *path,
+                                const char *identity); /* needs the lock */
+void tracking_list_left_out(struct covtrace *recorder, const char *path);
 void tracking_note_left_out(struct covtrace *recorder);
 struct watched *tracking_find_slot(const struct covtrace *recorder, uint32_t slot);
 
 /* Whether there is anything to store. Of a pool's plans, none is watched until a process is. */
+static inline bool recorder_has_modules(const struct covtrace *recorder)
+{
+    return recorder->watched || recorder->has_managed_code;
+}
+
 static inline bool recorder_has_results(const struct covtrace *recorder)
 {
-    return recorder->watched && (!recorder->settings.given.pooled || recorder->process_count);
+    return recorder_has_modules(recorder) &&
+           (!recorder->settings.given.pooled || recorder->process_count);
 }
 
 /* hits.c: all need the lock. */
+void hits_add_point(struct covtrace *recorder, struct point_id id);
 void hits_collect(struct covtrace *recorder);
 enum point_state hits_reason(const struct covtrace *recorder, const struct watched *watched,
                              size_t site);

@@ -7,6 +7,7 @@
 #include <sys/param.h>
 
 #include "user/recorder/recorder.h"
+#include "user/runtimes/runtimes.h"
 
 #define COLLECT_INTERVAL (100 * MILLISECOND)
 
@@ -224,11 +225,16 @@ static int dispatch(struct exchange *exchange, struct error *error)
     case VERB_GET_SITES:
         return on_get_sites(exchange, error);
     case VERB_CONFIRM:
-        return tracking_confirm(exchange->recorder, error);
+        return runtimes_attach(exchange->recorder, exchange->recorder->pid, error)
+                   ?: tracking_confirm(exchange->recorder, error);
     case VERB_LAUNCH:
         return on_launch(exchange->recorder, error);
     case VERB_ADD_PROCESS:
         stacks_add_process(exchange->recorder, exchange->request.add_process.pid);
+        return 0;
+    case VERB_CLOSE:
+        runtimes_stop(exchange->recorder);
+        on_news(exchange);
         return 0;
     default:
         on_news(exchange);
@@ -286,6 +292,7 @@ void *service_run(void *argument)
             next = clock_now() + COLLECT_INTERVAL;
         }
     }
+    runtimes_stop(recorder);
     stacks_stop(recorder);
     LOCK_RECORDER(recorder);
     buffer_table_deinit(&recorder->buffers);

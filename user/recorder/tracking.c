@@ -8,6 +8,7 @@
 #include "base/search.h"
 #include "base/text.h"
 #include "user/recorder/recorder.h"
+#include "user/runtimes/runtimes.h"
 
 enum {
     NAMES_SHOWN = 4,
@@ -129,8 +130,8 @@ static int check_size(const struct covtrace *recorder, const struct watched *wat
                 path, count_armed(watched), PERF_PROBE_LIMIT, remedy);
 }
 
-static uint32_t record_module(struct covtrace *recorder, struct plan *plan, const char *path,
-                              const char *identity)
+uint32_t tracking_record_module(struct covtrace *recorder, struct plan *plan, const char *path,
+                                const char *identity)
 {
     array_each(module, recorder->recording.modules)
         if (strcmp(module->identity, identity) == 0 && module->level == plan->level &&
@@ -165,7 +166,7 @@ static void watch(struct covtrace *recorder, struct watched *watched, struct pla
         if (watched->targets[site].method != LAYOUT_NONE)
             recorder->buffer.slots[watched->first_slot + site].role =
                 role_of(&recorder->settings, &plan->layout.methods[watched->targets[site].method]);
-    watched->module = record_module(recorder, plan, path, identity);
+    watched->module = tracking_record_module(recorder, plan, path, identity);
     arrput(recorder->watched, take(*watched, (struct watched){.stub_blocks = -1}));
     recorder->unsaved = true;
 }
@@ -276,17 +277,16 @@ static void record_unwatched(struct covtrace *recorder, const struct offer *offe
         return;
     const char *identity = binary_identity(binary);
     LOCK_RECORDER(recorder);
-    record_module(recorder, &(struct plan){0}, offer->path, identity);
+    tracking_record_module(recorder, &(struct plan){0}, offer->path, identity);
 }
 
-static void leave_out(struct covtrace *recorder, const struct offer *offer)
+void tracking_list_left_out(struct covtrace *recorder, const char *path)
 {
-    record_unwatched(recorder, offer);
     LOCK_RECORDER(recorder);
     array_each(name, recorder->left_out)
-        if (strcmp(*name, basename(offer->path)) == 0)
+        if (strcmp(*name, basename(path)) == 0)
             return;
-    arrput(recorder->left_out, string_copy(basename(offer->path)));
+    arrput(recorder->left_out, string_copy(basename(path)));
 }
 
 /*
@@ -313,8 +313,12 @@ static void weigh_failure(struct covtrace *recorder, const struct offer *offer,
 
 int tracking_add(struct covtrace *recorder, const struct offer *offer, struct error *error)
 {
-    if (!settings_select(&recorder->settings, offer->path, offer->role)) {
-        leave_out(recorder, offer);
+    if (runtimes_is_assembly(offer))
+        return fail(error, ERROR_NOTHING_TO_TRACE, "%s is managed code", offer->path);
+    if (runtimes_own(recorder, offer) ||
+        !settings_select(&recorder->settings, offer->path, offer->role)) {
+        record_unwatched(recorder, offer);
+        tracking_list_left_out(recorder, offer->path);
         return fail(error, ERROR_NOTHING_TO_TRACE, "%s is not selected", offer->path);
     }
     struct stat status;
@@ -347,9 +351,10 @@ int tracking_plan_command(struct covtrace *recorder, struct error *error)
     if (file < 0)
         return fail(error, ERROR_BAD_INPUT, "cannot read %s: %m; give the path of a program",
                     recorder->launch.path);
-    if (!settings_select(&recorder->settings, path, MODULE_TARGET))
-        return 0;
     struct offer offer = {path, file, root, MODULE_TARGET, recorder->deadline};
+    if (runtimes_own(recorder, &offer) ||
+        !settings_select(&recorder->settings, path, MODULE_TARGET))
+        return 0;
     if (tracking_add(recorder, &offer, error) >= 0)
         return 0;
     /* The code that the filters name may be in a library or a child. */
@@ -359,11 +364,11 @@ int tracking_plan_command(struct covtrace *recorder, struct error *error)
 int tracking_confirm(struct covtrace *recorder, struct error *error)
 {
     LOCK_RECORDER(recorder);
-    if (recorder->failure.kind || (!recorder->watched && recorder->refusal.kind)) {
+    if (recorder->failure.kind || (!recorder_has_modules(recorder) && recorder->refusal.kind)) {
         *error = recorder->failure.kind ? recorder->failure : recorder->refusal;
         return -1;
     }
-    if (recorder->watched)
+    if (recorder_has_modules(recorder))
         return 0;
     if (!recorder->settings.modules)
         return fail(error, ERROR_NOTHING_TO_TRACE,

@@ -1,0 +1,92 @@
+/* The parts of CoreCLR's profiling interfaces that the agent uses, and the agent's state. */
+#pragma once
+
+#include "user/runtimes/dotnet/guid.h"
+#include "user/runtimes/inside/link.h"
+
+/* An object is a pointer to its table of methods. A negative result is a failure. */
+typedef int32_t hresult;
+typedef hresult (*com_method)();
+typedef const com_method *const *com_object;
+
+/* Arguments go unconverted, so each must have the size of its parameter. */
+#define CALL(object, slot, ...) ((*(object))[slot](object, ##__VA_ARGS__))
+
+enum com_slot {
+    QUERY_INTERFACE = 0,
+    RELEASE = 2,
+    ENUMERATOR_NEXT = 7,
+};
+
+/* Of ICorProfilerInfo10. */
+enum info_slot {
+    GET_FUNCTION_FROM_TOKEN = 8,
+    GET_FUNCTION_INFO = 15,
+    SET_EVENT_MASK = 16,
+    GET_MODULE_METADATA = 21,
+    GET_IL_FUNCTION_BODY = 22,
+    DO_STACK_SNAPSHOT = 36,
+    ENUMERATE_MODULES = 66,
+    GET_MODULE_INFO = 70,
+    ENUMERATE_THREADS = 71,
+    REQUEST_REVERT = 74,
+    GET_FUNCTION_FROM_IP = 76,
+    ENUMERATE_COMPILED_FUNCTIONS = 79,
+    ENUMERATE_PRECOMPILED_INLINERS = 83,
+    APPLY_METADATA = 84,
+    IS_FUNCTION_DYNAMIC = 87,
+    REQUEST_REJIT_WITH_INLINERS = 96,
+    SUSPEND_RUNTIME = 97,
+    RESUME_RUNTIME = 98,
+};
+
+enum {
+    METHOD_TOKEN_BASE = 0x06000000,
+};
+
+/* A list of numbers, or of records of several, that notes when it could not grow. */
+struct words {
+    uintptr_t *items;
+    size_t count, capacity;
+    bool failed;
+};
+
+struct profiler {
+    com_object info;
+    struct link link;
+    int door;
+    bool is_shut_down, is_attaching, has_collectible;
+    uintptr_t core_library;
+    uintptr_t newest_version; /* of the rewritten methods that have been compiled */
+    struct words versioned;   /* module and token of each method to revert; under list_lock */
+};
+
+/* words.c */
+void words_add(struct words *words, uintptr_t word);
+void words_sort(struct words *words);
+bool words_hold(const struct words *sorted, uintptr_t word);
+void words_deinit(struct words *words);
+#define SCOPED_WORDS SCOPED(words_deinit) struct words
+
+/* Adds what an enumerator yields, `width` words for each item, and releases it. */
+void words_drain(struct words *words, com_object enumerator, size_t width);
+void words_enumerate(struct words *words, com_object info, enum info_slot slot, size_t width);
+
+/* modules.c: all but modules_rewrite need the link's lock. */
+void modules_track(struct profiler *profiler, uintptr_t module);
+void modules_forget(struct profiler *profiler, uintptr_t module);
+void modules_revert(struct profiler *profiler);
+void modules_rewrite(struct profiler *profiler, uintptr_t module, uint32_t token,
+                     com_object control, void (*begin_test)(uint64_t *counter));
+
+/* stale.c: after an attach, finds the methods whose former code can still run. */
+void stale_mark(struct profiler *profiler, uintptr_t last_former_version);
+
+/* inlining.c */
+struct inlining_layout {
+    size_t map, table; /* offsets: of the map in a module, and of the table in the map */
+};
+bool inlining_find_layout(const struct profiler *profiler, struct inlining_layout *layout);
+
+/* Adds pairs of an inlined function and its inliner, 0 if that is unknown. False if in doubt. */
+bool inlining_read(const struct inlining_layout *layout, uintptr_t module, struct words *pairs);
