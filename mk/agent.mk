@@ -34,4 +34,5 @@ test-k8s: cluster-tools ## test the chart and the sidecar on a Kubernetes node i
 	$(IN_SANDBOX) $(PYTHON) -B -m pytest -c tests/pytest.ini tests/k8s $(if $(ONLY),-k '$(ONLY)')
 
 bench-k8s: cluster-tools ## measure the agent with 50 processes, and through 500 restarts
-	SANDBOX_SECONDS=2400 $(IN_SANDBOX) env PYTHONPATH=tests $(PYTHON) -B -P tests/bench/agent.py $(ONLY)
+	COVTRACE_BUILD=$(abspath $(BUILD)) PYTHONPATH=tests $(PYTHON) -Bc 'import support.debian as d; d.redis()'
+	SANDBOX_SECONDS=2400 TEST_TIMEOUT=300 $(IN_SANDBOX) env PYTHONPATH=tests $(PYTHON) -B -P tests/bench/agent.py $(ONLY)

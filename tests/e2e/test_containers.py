@@ -7,14 +7,13 @@ from pathlib import Path
 
 import pytest
 from support.commands import covtrace
-from support.containers import make_image, mount_overlay
+from support.containers import OWN_PIDS, make_image, mount_overlay
 from support.coverage import check_lines
 from support.programs import COVTRACE, TOOLCHAINS, build
 from support.targets import changed_bytes, children_of
 
 pytestmark = pytest.mark.root
 each_toolchain = pytest.mark.parametrize("toolchain", TOOLCHAINS)
-OWN_PIDS = ["unshare", "--pid", "--fork", "--kill-child", "--mount-proc"]
 
 
 @pytest.mark.core

@@ -33,7 +33,7 @@ RECORD = {"covtrace/record": "true"}
 
 
 class Shop:
-    """Three labelled replicas beside an unlabelled pod, and all that the replicas have been sent."""
+    """Three labelled replicas beside an unlabelled pod, and all that they have been sent."""
 
     def __init__(self):
         VOLUME.mkdir()
@@ -230,7 +230,9 @@ def test_uninstalling_leaves_the_targets_running_and_restored(shop):
 
 def test_the_sidecar_passes_the_same_check(cluster):
     kubectl("create", "namespace", "store")
-    kubectl("create", "-nstore", "secret", "generic", "covtrace", f"--from-literal=token={'s' * 32}")
+    kubectl(
+        "create", "-nstore", "secret", "generic", "covtrace", f"--from-literal=token={'s' * 32}"
+    )
     kubectl("apply", "-nstore", "-f", DEPLOY / "sidecar.yaml")
     apply(deployment("other", 1, {}))
     (pod,), (bystander,) = running_pods("app=shop", 1, "store"), running_pods("app=other", 1)

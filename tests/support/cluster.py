@@ -34,11 +34,13 @@ def kubectl(*arguments, **options):
 
 
 def apply(*objects):
-    kubectl("apply", "-f-", input=json.dumps({"apiVersion": "v1", "kind": "List", "items": objects}))
+    kubectl(
+        "apply", "-f-", input=json.dumps({"apiVersion": "v1", "kind": "List", "items": objects})
+    )
 
 
 def service_pod(name, labels, annotations=None):
-    """The metadata and the spec of a pod that runs fixtures/service.c, as a user other than root."""
+    """The template of a pod that runs fixtures/service.c, as a user other than root."""
     return {
         "metadata": {"labels": {"app": name, **labels}, "annotations": annotations},
         "spec": {
@@ -160,7 +162,9 @@ class Cluster:
         self.processes[program].wait()
 
     def write(self, name, content):
-        (self.folder / name).write_text(content if isinstance(content, str) else json.dumps(content))
+        (self.folder / name).write_text(
+            content if isinstance(content, str) else json.dumps(content)
+        )
 
     def build_image(self, name, program):
         context = self.folder / program.name
@@ -177,7 +181,14 @@ class Cluster:
         """One key and certificate serve every purpose, and one token every client but the agent."""
         run(
             *"openssl req -x509 -newkey rsa:2048 -nodes -days 2 -subj /CN=api-server".split(),
-            *("-addext", f"subjectAltName=IP:{API_ADDRESS}", "-keyout", "key", "-out", "certificate"),
+            *(
+                "-addext",
+                f"subjectAltName=IP:{API_ADDRESS}",
+                "-keyout",
+                "key",
+                "-out",
+                "certificate",
+            ),
             cwd=self.folder,
         )
         self.token = secrets.token_hex(16)
@@ -204,7 +215,9 @@ class Cluster:
             "routes": [{"dst": f"{API_ADDRESS}/32"}, {"dst": f"{NODE_ADDRESS}/32"}],
         }
         bridge = {"type": "bridge", "bridge": "pods", "isGateway": True, "ipam": addresses}
-        self.write("cni/pods.conflist", {"cniVersion": "0.4.0", "name": "pods", "plugins": [bridge]})
+        self.write(
+            "cni/pods.conflist", {"cniVersion": "0.4.0", "name": "pods", "plugins": [bridge]}
+        )
         snapshotters = ("aufs", "btrfs", "zfs", "devmapper")
         unwanted = ["internal.v1.opt", *(f"snapshotter.v1.{name}" for name in snapshotters)]
         self.write(
@@ -273,7 +286,10 @@ class Cluster:
             "--flex-volume-plugin-dir=/run/volume-plugins",
         )
         self.start(
-            "kubelet", "--kubeconfig=kubeconfig", "--config=kubelet.json", f"--node-ip={NODE_ADDRESS}"
+            "kubelet",
+            "--kubeconfig=kubeconfig",
+            "--config=kubelet.json",
+            f"--node-ip={NODE_ADDRESS}",
         )
         ready = ["wait", "--for=condition=Ready", "node/node1", "--timeout=1s"]
         eventually(lambda: succeeds("kubectl", *ready), "the node")

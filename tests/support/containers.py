@@ -8,6 +8,8 @@ from pathlib import Path
 from support.commands import wait_until
 from support.targets import PIPES, Target, children_of
 
+OWN_PIDS = ["unshare", "--pid", "--fork", "--kill-child", "--mount-proc"]
+
 # Forks the container's first process, which enters its root and waits for a line before its exec.
 RUNTIME = """
 import os, sys

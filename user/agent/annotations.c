@@ -1,4 +1,5 @@
-/* Checks a pod's annotations. A mistake in one refuses the pod, as a guess might record too much. */
+/* Checks a pod's annotations. A mistake in one refuses the pod, as a guess might record too much.
+ */
 #include "user/agent/annotations.h"
 
 #include <ctype.h>
@@ -81,16 +82,11 @@ static const struct annotation {
     json_t *(*parse)(char *text);
     const char *expected;
 } annotations[] = {
-    {"record", TRUTH},
-    {"workload", parse_name, "a name of letters, digits, '.', '_' and '-'"},
-    {"containers", LIST},
-    {"modules", LIST},
-    {"include", LIST},
-    {"exclude", LIST},
-    {"functions", LIST},
-    {"level", parse_level, "function, line or none"},
-    {"branches", TRUTH},
-    {"profile", parse_rate, "true, false or up to 999 samples a second"},
+    {"record", TRUTH},    {"workload", parse_name, "a name of letters, digits, '.', '_' and '-'"},
+    {"containers", LIST}, {"modules", LIST},
+    {"include", LIST},    {"exclude", LIST},
+    {"functions", LIST},  {"level", parse_level, "function, line or none"},
+    {"branches", TRUTH},  {"profile", parse_rate, "true, false or up to 999 samples a second"},
 };
 
 static int read_one(json_t *settings, const char *key, json_t *value, struct error *error)
@@ -142,8 +138,9 @@ int annotations_read(json_t **settings, json_t *metadata, struct error *error)
         if (text_starts_with(key, ANNOTATION_PREFIX) && read_one(read, key, value, error))
             return -1;
     if (field_is(read, "none", "level") && !field_number(read, "profile"))
-        return fail(error, ERROR_BAD_INPUT,
-                    "covtrace/level is none and covtrace/profile is off, which leaves nothing to do");
+        return fail(
+            error, ERROR_BAD_INPUT,
+            "covtrace/level is none and covtrace/profile is off, which leaves nothing to do");
     json_object_del(read, "record");
     *settings = json_incref(read);
     return 0;

@@ -62,7 +62,8 @@ int archive_open(const char *folder, const char *id)
 {
     SCOPED_MEMORY char *path = path_of(folder, id, ".db");
     errno = ENOENT;
-    return starts_with_id(id) && !id[RECORDING_ID_LENGTH] ? file_open_regular(AT_FDCWD, path, 0) : -1;
+    return starts_with_id(id) && !id[RECORDING_ID_LENGTH] ? file_open_regular(AT_FDCWD, path, 0)
+                                                          : -1;
 }
 
 char *archive_set_aside(const char *folder, const char *id)
@@ -125,8 +126,9 @@ json_t *archive_list(const char *folder)
     array_each(path, paths) {
         SCOPED_MEMORY char *label_path = path_of(folder, basename(*path), ".json");
         json_t *description = json_load_file(label_path, 0, NULL);
-        json_array_append_new(descriptions, description ?: json_pack("{ss#}", "id", basename(*path),
-                                                                     RECORDING_ID_LENGTH));
+        json_array_append_new(
+            descriptions,
+            description ?: json_pack("{ss#}", "id", basename(*path), RECORDING_ID_LENGTH));
     }
     return descriptions;
 }

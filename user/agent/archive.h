@@ -1,6 +1,6 @@
 /*
- * The agent's folder of recordings. ID.db is an ordinary recording and ID.json describes it. Each is
- * replaced whole, so a full disk or a crash leaves the earlier one.
+ * The agent's folder of recordings. ID.db is an ordinary recording and ID.json describes it. Each
+ * is replaced whole, so a full disk or a crash leaves the earlier one.
  */
 #pragma once
 

@@ -47,7 +47,11 @@ struct discovery {
 };
 
 struct place {
-    enum { PLACE_UNKNOWN, PLACE_LEFT_OUT, PLACE_CHOSEN } verdict;
+    enum {
+        PLACE_UNKNOWN,
+        PLACE_LEFT_OUT,
+        PLACE_CHOSEN
+    } verdict;
     const struct pod *pod;
     const struct container *container;
 };
@@ -209,7 +213,8 @@ int discovery_open(struct agent *agent, struct error *error)
     struct newcomers_bpf *bpf = discovery->bpf = newcomers_bpf__open_and_load();
     if (bpf && !bpf_prog_test_run_opts(bpf_program__fd(bpf->progs.learn_namespace), &run) &&
         !newcomers_bpf__attach(bpf))
-        discovery->births = ring_buffer__new(bpf_map__fd(bpf->maps.births), on_birth, discovery, NULL);
+        discovery->births =
+            ring_buffer__new(bpf_map__fd(bpf->maps.births), on_birth, discovery, NULL);
     if (discovery->births)
         return 0;
     return fail_errno(error, "cannot load a BPF program, which takes a kernel with BTF and the "

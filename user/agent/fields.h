@@ -22,8 +22,8 @@ static inline json_t *field_follow(json_t *value, const char *const *names)
 #define field_is(value, text, ...) (strcmp(field_text(value, __VA_ARGS__), text) == 0)
 
 #define each_element(element, array)                                                               \
-    for (size_t element##_at = 0; element##_at < json_array_size(array); element##_at++) \
-        for (json_t *(element) = json_array_get(array, element##_at); element; (element) = NULL)
+    for (size_t element##_at = 0; element##_at < json_array_size(array); element##_at++)           \
+        for (json_t * (element) = json_array_get(array, element##_at); element; (element) = NULL)
 
 /* The element of `array` whose "name" is `name`, or NULL. */
 static inline json_t *field_find_named(json_t *array, const char *name)

@@ -182,7 +182,8 @@ static int fetch(const struct call *call, json_t *row, struct error *error)
 static void add_gap(struct fleet *fleet, json_t *pod, const char *fault, const struct error *error)
 {
     add_once(fleet, &fleet->harvest->gaps,
-             string_format("agent %s/%s on node %s %s: %s", field_text(pod, "metadata", "namespace"),
+             string_format("agent %s/%s on node %s %s: %s",
+                           field_text(pod, "metadata", "namespace"),
                            field_text(pod, "metadata", "name"), field_text(pod, "spec", "nodeName"),
                            fault, error->message));
 }

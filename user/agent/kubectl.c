@@ -50,7 +50,8 @@ static bool read_output(char **text, int output, bool one_line, int64_t timeout)
         ssize_t count = read(output, chunk, sizeof(chunk));
         if (count > 0)
             memcpy(arraddnptr(*text, count), chunk, count);
-        if (count <= 0 || arrlenu(*text) > OUTPUT_LIMIT || (one_line && memchr(chunk, '\n', count))) {
+        if (count <= 0 || arrlenu(*text) > OUTPUT_LIMIT ||
+            (one_line && memchr(chunk, '\n', count))) {
             arrput(*text, '\0');
             return true;
         }
@@ -65,13 +66,15 @@ static int explain(int complaints, bool in_time, struct error *error)
         return fail(error, ERROR_TIMED_OUT, "kubectl got no answer within --timeout");
     char text[COMPLAINT_LIMIT + 1] = "";
     off_t size = lseek(complaints, 0, SEEK_END);
-    ssize_t length =
-        pread(complaints, text, COMPLAINT_LIMIT, size > COMPLAINT_LIMIT ? size - COMPLAINT_LIMIT : 0);
+    ssize_t length = pread(complaints, text, COMPLAINT_LIMIT,
+                           size > COMPLAINT_LIMIT ? size - COMPLAINT_LIMIT : 0);
     while (length > 0 && text[length - 1] == '\n')
         text[--length] = '\0';
     const char *newline = strrchr(text, '\n');
     return fail(error, ERROR_SYSTEM, "kubectl: %s",
-                newline ? newline + 1 : *text ? text : "it printed something unexpected");
+                newline ? newline + 1
+                : *text ? text
+                        : "it printed something unexpected");
 }
 
 int kubectl_read(json_t **result, const struct kubectl *kubectl, const char *namespace,

@@ -24,8 +24,8 @@ static int read_file(struct recording *recording, int file, struct error *error)
 
 static json_t *describe_tally(struct tally tally)
 {
-    return json_pack("{sI sI sI}", "hit", (json_int_t)tally.hit, "not_hit", (json_int_t)tally.missed,
-                     "unobserved", (json_int_t)tally.unobserved);
+    return json_pack("{sI sI sI}", "hit", (json_int_t)tally.hit, "not_hit",
+                     (json_int_t)tally.missed, "unobserved", (json_int_t)tally.unobserved);
 }
 
 static void count(struct ledger *ledger, const struct recording *recording)

@@ -1,6 +1,6 @@
 /*
- * A worker's account of its recording: what was stored before it began, plus what it has seen since.
- * Every save is made from those two, so nothing counts twice. One thread at a time may call.
+ * A worker's account of its recording: what was stored before it began, plus what it has seen
+ * since. Every save is made from those two, so nothing counts twice. One thread at a time may call.
  */
 #pragma once
 

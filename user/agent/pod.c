@@ -12,21 +12,25 @@ enum {
     SCHEDULE_DIGITS = 8,
 };
 
-/* Deployments and CronJobs show only in the names of what they make, which saves the right to ask. */
+/* Deployments and CronJobs show only in the names of what they make, which saves the right to ask.
+ */
 static char *name_workload(json_t *metadata)
 {
-    const char *chosen = field_text(metadata, "annotations", ANNOTATION_PREFIX "workload");
-    if (annotations_is_name(chosen))
-        return string_copy(chosen);
+    SCOPED_MEMORY char *chosen = NULL;
+    if (sscanf(field_text(metadata, "annotations", ANNOTATION_PREFIX "workload"), "%ms", &chosen) ==
+            1 &&
+        annotations_is_name(chosen))
+        return take(chosen, NULL);
     each_element(owner, field(metadata, "ownerReferences")) {
         if (!json_is_true(field(owner, "controller")) || field_is(owner, "Node", "kind"))
             continue;
         char *name = string_copy(field_text(owner, "name"));
         char *hyphen = strrchr(name, '-');
         const char *suffix = hyphen ? hyphen + 1 : "";
-        if (hyphen && (field_is(owner, "Job", "kind")
-                           ? strlen(suffix) >= SCHEDULE_DIGITS && !suffix[strspn(suffix, "0123456789")]
-                           : field_is(metadata, suffix, "labels", "pod-template-hash")))
+        if (hyphen &&
+            (field_is(owner, "Job", "kind")
+                 ? strlen(suffix) >= SCHEDULE_DIGITS && !suffix[strspn(suffix, "0123456789")]
+                 : field_is(metadata, suffix, "labels", "pod-template-hash")))
             *hyphen = '\0';
         return name;
     }
@@ -36,10 +40,9 @@ static char *name_workload(json_t *metadata)
 /* The id is a hash, so that no text of a user's becomes a path. */
 static json_t *describe(const struct pod *pod, json_t *container, json_t *settings)
 {
-    json_t *recording =
-        json_pack("{ss ss ss ss sO}", "namespace", pod->namespace, "workload", pod->workload,
-                  "container", field_text(container, "name"), "image",
-                  field_text(container, "image"), "settings", settings);
+    json_t *recording = json_pack("{ss ss ss ss sO}", "namespace", pod->namespace, "workload",
+                                  pod->workload, "container", field_text(container, "name"),
+                                  "image", field_text(container, "image"), "settings", settings);
     SCOPED_MEMORY char *text = json_dumps(recording, JSON_COMPACT | JSON_SORT_KEYS);
     struct sha256_ctx hash;
     uint8_t digest[RECORDING_ID_LENGTH / 2];
@@ -77,7 +80,8 @@ static int check(const struct pod *pod, json_t *spec, json_t *names, struct erro
         if (!field_find_named(field(spec, "containers"), name) &&
             !field_find_named(field(spec, "initContainers"), name))
             return fail(error, ERROR_BAD_INPUT,
-                        "covtrace/containers names '%.80s', and the pod has no such container", name);
+                        "covtrace/containers names '%.80s', and the pod has no such container",
+                        name);
     }
     return 0;
 }

@@ -19,7 +19,7 @@ struct pod {
     char *namespace, *name, *workload;
     char *problem;                /* why it is refused although it opts in, or NULL */
     struct container *containers; /* an stb_ds array of those that are chosen and may yet run */
-    bool is_stale; /* the list that is being read has not shown it yet */
+    bool is_stale;                /* the list that is being read has not shown it yet */
 };
 
 /* From the API's form. */

@@ -77,9 +77,9 @@ int pods_put_sidecar(struct agent *agent, struct error *error)
                                     ANNOTATION_PREFIX "workload", field_of_text(sidecar->workload));
     json_t *containers = json_array();
     json_auto_t *objects =
-        json_pack("[{s{so so so} s{so}}]", "metadata", "namespace", field_of_text(sidecar->namespace),
-                  "name", field_of_text(agent->options->node), "annotations", annotations, "spec",
-                  "containers", containers);
+        json_pack("[{s{so so so} s{so}}]", "metadata", "namespace",
+                  field_of_text(sidecar->namespace), "name", field_of_text(agent->options->node),
+                  "annotations", annotations, "spec", "containers", containers);
     array_each(name, sidecar->containers) {
         if (!annotations_is_name(*name))
             return fail(error, ERROR_USAGE, "--container: '%s' is not a container's name", *name);

@@ -150,9 +150,10 @@ void push_add(struct agent *agent, json_t *recording, json_t *interval, int file
         agent->totals.pushes_dropped++;
     }
     /* These names have been checked, and hold none of the series' punctuation. */
-    SCOPED_MEMORY char *series = string_format(
-        "%s{namespace=%s,container=%s,node=%s}", field_text(recording, "workload"),
-        field_text(recording, "namespace"), field_text(recording, "container"), agent->options->node);
+    SCOPED_MEMORY char *series =
+        string_format("%s{namespace=%s,container=%s,node=%s}", field_text(recording, "workload"),
+                      field_text(recording, "namespace"), field_text(recording, "container"),
+                      agent->options->node);
     SCOPED_MEMORY char *name = client_escape(agent->client, series);
     const char *server = agent->options->push_url;
     char *url = string_format(

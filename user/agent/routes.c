@@ -143,7 +143,8 @@ static const struct route {
 static const struct route *find_route(const char *path)
 {
     for (const struct route *route = routes; route < routes + COUNT_OF(routes); route++)
-        if (*basename(route->path) ? !strcmp(path, route->path) : text_starts_with(path, route->path))
+        if (*basename(route->path) ? !strcmp(path, route->path)
+                                   : text_starts_with(path, route->path))
             return route;
     return NULL;
 }

@@ -59,7 +59,8 @@ int secrets_parse_token(char **token, const char *text, const char *source, stru
     char **lines;
     if (split_lines(&lines, text, source, error))
         return -1;
-    bool is_one = arrlenu(lines) == 1 && !strpbrk(*lines, " \t") && strlen(*lines) >= SHORTEST_TOKEN;
+    bool is_one =
+        arrlenu(lines) == 1 && !strpbrk(*lines, " \t") && strlen(*lines) >= SHORTEST_TOKEN;
     *token = is_one ? string_copy(*lines) : NULL;
     strings_free(lines);
     if (is_one)

@@ -21,7 +21,12 @@ struct worker {
     const char *id;
     pid_t pid;  /* 0 unless it has a process */
     int socket; /* -1 likewise */
-    enum { WORKER_DOWN, WORKER_STARTING, WORKER_READY, WORKER_STOPPING } state;
+    enum {
+        WORKER_DOWN,
+        WORKER_STARTING,
+        WORKER_READY,
+        WORKER_STOPPING
+    } state;
     json_t *status; /* the last that it sent */
     char *problem;  /* why it is down, or NULL */
     int profile;    /* a file with its last whole profile, or -1 */
@@ -35,7 +40,12 @@ struct target {
     char *pod, *pod_name, *container;
     struct worker *worker;
     uint32_t flags;
-    enum { TARGET_ARMING, TARGET_STARTING, TARGET_RECORDED, TARGET_FAILED } state;
+    enum {
+        TARGET_ARMING,
+        TARGET_STARTING,
+        TARGET_RECORDED,
+        TARGET_FAILED
+    } state;
     bool from_start;
     char *problem;
 };
@@ -46,7 +56,7 @@ struct agent {
     struct discovery *discovery;
     struct server *server;
     struct pusher *pusher;
-    int wake; /* an eventfd for the main thread */
+    int wake;    /* an eventfd for the main thread */
     int stopped; /* an eventfd that is readable once `stopping` is set */
     atomic_bool stopping;
 

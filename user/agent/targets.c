@@ -122,8 +122,8 @@ void targets_forget(struct agent *agent, const struct worker *worker)
 static json_t *add_row(json_t *rows, const char *namespace, const char *workload, const char *pod,
                        const char *state, const char *problem)
 {
-    json_t *row = json_pack("{ss ss ss ss ss*}", "namespace", namespace, "workload", workload, "pod",
-                            pod, "state", state, "problem", problem);
+    json_t *row = json_pack("{ss ss ss ss ss*}", "namespace", namespace, "workload", workload,
+                            "pod", pod, "state", state, "problem", problem);
     json_array_append_new(rows, row);
     return row;
 }
@@ -165,7 +165,8 @@ json_t *targets_list(const struct agent *agent)
         if (pod->problem)
             add_row(rows, pod->namespace, pod->workload, pod->name, "failed", pod->problem);
         array_each(container, pod->containers) {
-            const struct worker *worker = workers_find(agent, field_text(container->recording, "id"));
+            const struct worker *worker =
+                workers_find(agent, field_text(container->recording, "id"));
             const char *problem = worker ? worker->problem : NULL;
             if (!has_target(agent, pod, container))
                 name_container(add_row(rows, pod->namespace, pod->workload, pod->name,

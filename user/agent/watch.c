@@ -72,7 +72,8 @@ static bool on_event(void *context, const char *line, size_t length)
     if (!object || field_is(event, "ERROR", "type")) {
         watch->has_expired = field_number(object, "code") == HTTP_GONE;
         error_format(&watch->failure, ERROR_BAD_INPUT, "%s",
-                     object ? field_text(object, "message") : "it sent something other than an event");
+                     object ? field_text(object, "message")
+                            : "it sent something other than an event");
         return false;
     }
     note_version(watch, object);

@@ -166,18 +166,20 @@ static void report(struct job *job, const struct covtrace_status *now, bool is_u
     const struct {
         const char *name;
         uint64_t value;
-    } figures[] = {{"processes", now->processes},
-                   {"probes", now->probes},
-                   {"probes_armed", now->processes ? now->probes - MIN(now->probes_hit, now->probes) : 0},
-                   {"traps", now->traps},
-                   {"events_dropped", now->events_dropped},
-                   {"samples", job->sample_count},
-                   {"samples_dropped", now->stacks_dropped},
-                   {"save_failures", job->save_failures},
-                   {"memory", measure_memory()}};
+    } figures[] = {
+        {"processes", now->processes},
+        {"probes", now->probes},
+        {"probes_armed", now->processes ? now->probes - MIN(now->probes_hit, now->probes) : 0},
+        {"traps", now->traps},
+        {"events_dropped", now->events_dropped},
+        {"samples", job->sample_count},
+        {"samples_dropped", now->stacks_dropped},
+        {"save_failures", job->save_failures},
+        {"memory", measure_memory()}};
     pthread_mutex_lock(&job->ledger_lock);
-    json_t *status = json_pack("{so* so sb}", "totals", json_deep_copy(job->ledger.totals), "trouble",
-                               field_of_text(job->trouble.message), "unsaved", is_unsaved);
+    json_t *status =
+        json_pack("{so* so sb}", "totals", json_deep_copy(job->ledger.totals), "trouble",
+                  field_of_text(job->trouble.message), "unsaved", is_unsaved);
     pthread_mutex_unlock(&job->ledger_lock);
     for (size_t index = 0; index < COUNT_OF(figures); index++)
         json_object_set_new(status, figures[index].name, json_integer(figures[index].value));

@@ -192,7 +192,8 @@ void workers_review(struct agent *agent)
             arrdel(agent->workers, index);
         } else if (worker->pid && now - worker->heard > SILENCE_LIMIT) {
             end_by_force(agent, worker, "its worker stopped answering, and will be started again");
-        } else if (now - worker->wanted > LINGER && !json_is_true(field(worker->status, "unsaved"))) {
+        } else if (now - worker->wanted > LINGER &&
+                   !json_is_true(field(worker->status, "unsaved"))) {
             workers_stop(worker);
         }
     }

@@ -65,7 +65,8 @@ static int parse_name(const char *text, void *value, struct error *error)
     *(const char **)value = text;
     if (annotations_is_name(text))
         return 0;
-    return fail(error, ERROR_USAGE, "'%s' is not a name of letters, digits, '.', '_' and '-'", text);
+    return fail(error, ERROR_USAGE, "'%s' is not a name of letters, digits, '.', '_' and '-'",
+                text);
 }
 
 static int check(const struct agent_options *options, struct error *error)

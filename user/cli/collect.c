@@ -11,7 +11,8 @@
 
 static const char help[] =
     "Usage: covtrace collect WORKLOAD [options]\n"
-    "Fetches what the agents of a Kubernetes cluster have recorded of a workload, through kubectl,\n"
+    "Fetches what the agents of a Kubernetes cluster have recorded of a workload, through "
+    "kubectl,\n"
     "and merges it into one recording.\n"
     "\n"
     "  covtrace collect shop -n prod -o week.db\n"

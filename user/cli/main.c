@@ -15,15 +15,9 @@ struct command {
 
 /* The first row is the default. */
 static const struct command commands[] = {
-    {"record", command_record},
-    {"report", command_report},
-    {"merge", command_merge},
-    {"diff", command_diff},
-    {"ctl", command_ctl},
-    {"profile", command_profile},
-    {"trace", command_trace},
-    {"doctor", command_doctor},
-    {"agent", command_agent},
+    {"record", command_record},   {"report", command_report}, {"merge", command_merge},
+    {"diff", command_diff},       {"ctl", command_ctl},       {"profile", command_profile},
+    {"trace", command_trace},     {"doctor", command_doctor}, {"agent", command_agent},
     {"collect", command_collect},
 };
 

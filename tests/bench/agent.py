@@ -1,0 +1,139 @@
+"""Measures the agent on a real node, and prints the tables of docs/performance.md."""
+
+import contextlib
+import json
+import os
+import signal
+import socket
+import sys
+import threading
+import time
+from pathlib import Path
+
+from support import debian
+from support.agents import eventually
+from support.cluster import Cluster, apply, deployment, install_chart, kubectl, running_pods
+from support.targets import children_of
+
+PROCESSES, RESTARTS, SETTLING, WINDOW, SCRAPE_INTERVAL = 50, 500, 75, 120, 15
+MEGABYTE = 1e6
+REQUESTS = b"SET key value\r\nLPUSH list a\r\nLPOP list\r\nZADD scores 1 a\r\nGET key\r\n" * 2000
+
+
+class Fleet:
+    """Redis in 50 pods, spread over some workloads, with lines recorded and profiled at 19 Hz."""
+
+    def __init__(self, agent_pod, agent, workloads):
+        self.agent_pod, self.agent = agent_pod, agent
+        for number in range(workloads):
+            labels = {"covtrace/record": "true", "fleet": "redis"}
+            objects = deployment(
+                f"redis{number}", PROCESSES // workloads, labels, {"covtrace/profile": "19"}
+            )
+            container = objects["spec"]["template"]["spec"]["containers"][0]
+            container["args"] = ["--protected-mode", "no", "--save", ""]
+            apply(objects)
+        self.pods = running_pods("fleet=redis", PROCESSES)
+        self.targets()
+
+    def targets(self):
+        def all_of_them():
+            rows = self.agent.targets("recording")
+            return len(rows) == PROCESSES and rows
+
+        return eventually(all_of_them, "every process to be recorded")
+
+    def remove(self):
+        kubectl("delete", "deployments", "--all")
+        eventually(lambda: not self.agent.metric("recording_up"), "the workers to end")
+
+    @contextlib.contextmanager
+    def load(self):
+        """Keeps one replica after another busy."""
+        done = threading.Event()
+
+        def work():
+            while not done.is_set():
+                for pod in self.pods:
+                    with socket.create_connection((pod.address, 6379)) as connection:
+                        connection.sendall(REQUESTS + b"QUIT\r\n")
+                        connection.makefile("rb").read()
+
+        thread = threading.Thread(target=work)
+        thread.start()
+        yield
+        done.set()
+        thread.join()
+
+    def scrape_for(self, seconds):
+        for _ in range(seconds // SCRAPE_INTERVAL):
+            time.sleep(SCRAPE_INTERVAL)
+            self.agent.get("/metrics")
+
+    def counters(self):
+        names = ("agent_cpu_seconds_total", "samples_total")
+        return time.monotonic(), *map(self.agent.metric, names)
+
+    def memory(self):
+        """That of its processes, and that of its container as the kubelet counts it."""
+        summary = json.loads(kubectl("get", "--raw=/api/v1/nodes/node1/proxy/stats/summary"))
+        (pod,) = (pod for pod in summary["pods"] if pod["podRef"]["name"] == self.agent_pod.name)
+        sizes = self.agent.metric("agent_memory_bytes"), pod["memory"]["workingSetBytes"]
+        return " | ".join(f"{size / MEGABYTE:.1f} MB" for size in sizes)
+
+    def descriptors(self):
+        pid = self.agent_pod.pid()
+        return sum(len(os.listdir(f"/proc/{each}/fd")) for each in [pid, *children_of(pid)])
+
+
+def measure_settled(fleet, workloads):
+    with fleet.load():
+        fleet.scrape_for(SETTLING)
+        before = fleet.counters()
+        fleet.scrape_for(WINDOW)
+        after = fleet.counters()
+    seconds, used, samples = (new - old for old, new in zip(before, after, strict=True))
+    probes = fleet.agent.metric("probes") / workloads
+    print(
+        f"| {workloads} | {probes:,.0f} | {samples / seconds:.0f} | {used / seconds:.2%} "
+        f"| {fleet.memory()} |",
+        flush=True,
+    )
+
+
+def measure_restarts(fleet):
+    print("\n| Restarts | Armed before the start | Processes | Container | Open files |")
+    from_start = 0
+    for restarts in range(0, RESTARTS + 1, PROCESSES):
+        if restarts % 100 == 0:
+            time.sleep(SCRAPE_INTERVAL)
+            print(
+                f"| {restarts} | {from_start} | {fleet.memory()} | {fleet.descriptors()} |",
+                flush=True,
+            )
+        if restarts == RESTARTS:
+            break
+        pids = [row["pid"] for row in fleet.targets()]
+        for pid in pids:
+            os.kill(pid, signal.SIGKILL)
+        eventually(lambda old=pids: not any(Path(f"/proc/{p}").exists() for p in old), "the exits")
+        from_start += sum(row["from_start"] for row in fleet.targets())
+    print(f"Unobserved lines: {fleet.agent.metric('lines', 'unobserved'):.0f}")
+
+
+def main(parts):
+    Cluster(debian.redis())
+    agent_pod, agent = install_chart()
+    print("| Workloads | Probes in each | Samples a second | CPU | Processes | Container |")
+    for workloads in (1, 5):
+        fleet = Fleet(agent_pod, agent, workloads)
+        if "settled" in parts:
+            measure_settled(fleet, workloads)
+        if workloads == 1:
+            fleet.remove()
+    if "restarts" in parts:
+        measure_restarts(fleet)
+
+
+if __name__ == "__main__":
+    main(sys.argv[1:] or ["settled", "restarts"])
