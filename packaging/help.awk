@@ -27,7 +27,8 @@ function trimmed(words) {
     return words
 }
 
-function add_option(row,    short, long, placeholder) {
+# Options that share a row, as in "--one A, --two B  text", each get the text.
+function add_option(row,    short, long, placeholder, rest) {
     if (row ~ /^-., /) {
         short = substr(row, 2, 1)
         row = substr(row, 5)
@@ -39,10 +40,16 @@ function add_option(row,    short, long, placeholder) {
         placeholder = substr(row, 2, RLENGTH - 1)
         row = substr(row, RLENGTH + 1)
     }
+    if (sub(/,$/, "", placeholder) || sub(/^,/, "", row)) {
+        rest = trimmed(row)
+        sub(/^ --([^ ]| [^ ])*/, "", row)
+    }
     add("option", trimmed(row))
     letter[item] = short
     name[item] = long
     value[item] = placeholder
+    if (rest != "")
+        add_option(rest)
 }
 
 /^$/ { last = ""; next }

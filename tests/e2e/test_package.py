@@ -40,9 +40,10 @@ def make(*arguments):
 
 @functools.cache
 def options_of(command):
-    """Those at the start of a row of the help; the text may also name other programs' options."""
+    """Those in the first column of the help; the text may also name other programs' options."""
     text = covtrace(command, "--help").stdout
-    options = set(re.findall(r"^ {1,8}(?:-\w, )?(--[a-z0-9-]+)", text, re.M))
+    columns = re.findall(r"^ {1,8}((?:-[\w-]+(?: \S+)?, )*--\S+)", text, re.M)
+    options = set(re.findall(r"--[a-z0-9-]+", " ".join(columns)))
     usage = re.match(r"Usage: .*(\n +covtrace .*)*", text)[0]
     assert options and set(re.findall(r"--[a-z][a-z-]*", usage)) <= options
     return options
@@ -69,7 +70,7 @@ def test_the_manual_page_has_every_word_of_the_help(command):
     synopsis = page[page.index("SYNOPSIS") : page.index("DESCRIPTION")]
     text = covtrace(command, "--help").stdout.removeprefix("Usage:")
     text = re.sub(r"Other commands.*?\n\n", "", text, flags=re.S)
-    assert set(text.split()) <= set((synopsis + section).split())
+    assert set(re.split(r"[\s,]+", text)) <= set(re.split(r"[\s,]+", synopsis + section))
     assert command == "record" or re.search(rf"\b{command}\b", covtrace("--help").stdout)
 
 

@@ -9,7 +9,7 @@ from support import debian, trixie
 from support.commands import covtrace
 from support.consumers import agreed_totals, genhtml_totals, report, report_json
 from support.made_up import source
-from support.programs import build
+from support.programs import FIXTURES, build
 
 pytestmark = pytest.mark.root
 
@@ -32,9 +32,9 @@ def states(kind, *recordings):
 
 @pytest.mark.parametrize("name", PROGRAMS)
 def test_both_genhtmls_and_every_format_agree(name):
-    covtrace("--", *PROGRAMS[name]())
+    covtrace("--branches", "--counts", "--", *PROGRAMS[name]())
     totals = agreed_totals()
-    assert 0 < totals[0] < totals[1] and 0 < totals[2] < totals[3]
+    assert all(0 < totals[index] < totals[index + 1] for index in (0, 2, 4))
     assert genhtml_totals(trixie.genhtml()) == totals
 
 
@@ -93,3 +93,24 @@ def test_who_still_calls_this():
     covtrace("--stacks", "--", debian.lua(), "-e", "print(('x'):rep(3))")
     frames = [row.split()[0] for row in report("--callers", "str_rep").splitlines()[1:]]
     assert frames[0] == "str_rep" and frames.index("luaV_execute") < frames.index("main")
+
+
+def test_the_copies_of_a_branch_join_and_runs_add_up():
+    def marked_line(*recordings):
+        (file,) = report_json("--include", "instances.cpp", *recordings)["files"]
+        line = next(line for line in file["lines"] if line["line"] == number)
+        (branch,) = line["branches"]
+        edges = sorted((edge["state"], edge.get("count")) for edge in branch)
+        return line["count"], line.get("at_least", False), edges
+
+    text = (FIXTURES / "reports/instances.cpp").read_text()
+    number = text[: text.index("/* the branch */")].count("\n") + 1
+    program = build("reports/instances.cpp", "gcc -O0")
+    covtrace("-o", "one.db", "--branches", "--counts", "--", program)
+    covtrace("-o", "two.db", "--branches", "--counts", "--", program, "both")
+    covtrace("-o", "plain.db", "--", program, "both")
+    assert marked_line("one.db") == (3, False, [("hit", 3), ("not_hit", 0)])
+    assert marked_line("two.db") == (5, False, [("hit", 2), ("hit", 3)])
+    assert marked_line("one.db", "two.db") == (8, False, [("hit", 2), ("hit", 6)])
+    assert marked_line("one.db", "plain.db") == (3, True, [("hit", 3), ("unobserved", None)])
+    assert f"branches on {number}" in covtrace("diff", "two.db", "one.db").stdout

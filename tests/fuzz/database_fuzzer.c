@@ -1,5 +1,6 @@
 /* A recording as a whole file: its header, its schema and its rows. */
 #include "tests/fuzz/fuzz.h"
+#include "user/reports/coverage.h"
 #include "user/store/store.h"
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)

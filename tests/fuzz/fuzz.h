@@ -2,10 +2,13 @@
 #pragma once
 
 #include <assert.h>
+#include <string.h>
 
+#include "base/memory.h"
 #include "base/reader.h"
 #include "symbolize/binary.h"
-#include "user/reports/coverage.h"
+
+struct coverage;
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size);
 
