@@ -5,6 +5,7 @@
 #pragma once
 
 #include "bpf/stacks_mappings.bpf.h"
+#include "maps/stubs.h"
 
 #define GOLDEN_RATIO 0x9e3779b97f4a7c15ull
 
@@ -20,6 +21,7 @@ enum {
     PLT_ENTRY_MASK = 15,
     CALL_OPCODE = 0xe8,
     NEAR_ENTRY = 1024,
+    PLACE_COUNT_BITS = 27,
     NEXT_FRAME = STACK_END_COUNT, /* a step returns this or an enum stack_end */
 };
 
@@ -109,6 +111,35 @@ static __always_inline const struct mapping *find_mapping(struct walk *walk, __u
     return read_mapping(mapping, walk->memory, address) ? mapping : NULL;
 }
 
+/* Narrows a search of an arena's places by half. Returns the index of the first that is left. */
+__noinline __u32 halve_places(__u64 arena, __u32 first, __u32 middle, __u32 count, __u32 at)
+{
+    __u32 start = 0;
+    const struct arena_place *places = (void *)(arena + sizeof(struct arena_header));
+    bpf_probe_read_user(&start, sizeof(start), &places[middle].at);
+    return middle < count && start <= at ? middle : first;
+}
+
+/* A thread in a counting stub is taken to be at the instruction that the stub stands for. */
+__noinline int leave_stub(struct walk *walk, __u64 arena)
+{
+    struct arena_header header;
+    struct arena_place place;
+    if (!walk || bpf_probe_read_user(&header, sizeof(header), (void *)arena) ||
+        header.magic != ARENA_MAGIC)
+        return 0;
+    __u32 at = walk->registers[UNWIND_IP] - arena, index = 0;
+    for (__u32 width = 1U << PLACE_COUNT_BITS; width; width /= 2)
+        if (width < header.place_count)
+            index = halve_places(arena, index, index + width, header.place_count, at);
+    if (bpf_probe_read_user(&place, sizeof(place),
+                            (struct arena_place *)(arena + sizeof(header)) + index))
+        return 0;
+    walk->registers[UNWIND_IP] = header.bias + (__s32)place.original + (at - place.at);
+    walk->registers[UNWIND_SP] += place.pushed;
+    return 1;
+}
+
 /* Records the current frame, and leaves its row in the walk. */
 __noinline int enter_frame(struct walk *walk)
 {
@@ -116,6 +147,10 @@ __noinline int enter_frame(struct walk *walk)
         return STACK_UNREADABLE;
     __u64 address = walk->registers[UNWIND_IP] - !walk->interrupted;
     const struct mapping *mapping = find_mapping(walk, address);
+    if (mapping && !mapping->file && walk->interrupted && leave_stub(walk, mapping->start)) {
+        address = walk->registers[UNWIND_IP];
+        mapping = find_mapping(walk, address);
+    }
     __u64 count = walk->record.frame_count;
     if (!mapping)
         return STACK_NO_INFORMATION;

@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 from support.commands import wait_until
 from support.programs import BUILD, FIXTURES, ROOT, build, build_with_library
-from support.targets import changed_bytes
+from support.targets import changed_bytes, has_stubs
 
 Tally = namedtuple("Tally", "modules methods points entries samples cleanups failures")
 
@@ -59,6 +59,10 @@ def test_cleanup_runs_once_on_failure_too(command):
     assert heard["all"].failures == 1 and heard["removed"].failures == 0
 
 
+# `make test-soak` asks for a thousand.
+CYCLES = os.environ.get("TEST_CYCLES", "60")
+
+
 def keeper_count(client):
     count = 0
     for folder in Path("/proc").glob("[0-9]*"):
@@ -70,11 +74,12 @@ def keeper_count(client):
 
 
 @pytest.mark.root
-def test_a_thousand_attaches_leak_nothing_and_change_nothing(start):
+@pytest.mark.parametrize("options", [[], ["counts"]], ids=["plain", "counts"])
+def test_many_attaches_leak_nothing_and_change_nothing(start, options):
     target = start(build("busy.c"))
     target_descriptors = os.listdir(f"/proc/{target.pid}/fd")
     client = build_with_library(FIXTURES / "cycles.c")
-    output = subprocess.check_output([client, str(target.pid), "1000"], text=True)
+    output = subprocess.check_output([client, str(target.pid), CYCLES, *options], text=True)
     (descriptors, heap), (final_descriptors, final_heap) = (
         map(int, line.split()) for line in output.splitlines()
     )
@@ -82,6 +87,6 @@ def test_a_thousand_attaches_leak_nothing_and_change_nothing(start):
     assert final_heap - heap < 64 * 1024
     # Links and BPF objects belong to the keepers, and go with them.
     wait_until(lambda: keeper_count(client) == 0, "the keepers to exit")
-    assert changed_bytes(target.pid) == 0
+    assert changed_bytes(target.pid) == 0 and not has_stubs(target.pid)
     assert os.listdir(f"/proc/{target.pid}/fd") == target_descriptors
     assert target.finish() == "right\n"

@@ -8,8 +8,9 @@ import pytest
 from support import debian
 from support.commands import covtrace
 from support.coverage import read_coverage
-from support.oracles import callgrind_addresses, gcov_lines, instructions
+from support.oracles import callgrind_counts, gcov_lines, instructions
 from support.planning import PROGRAMS
+from support.stored import point_counts
 
 pytestmark = pytest.mark.root
 
@@ -59,20 +60,33 @@ def hit_addresses():
 
 
 @each_run
-def test_blocks_agree_with_callgrind(build, arguments):
+def test_blocks_and_their_counts_agree_with_callgrind(build, arguments):
     program = build("-O2")
     code = {
         address: (function, text)
         for address, (function, text) in instructions(program).items()
         if not START_UP.fullmatch(function) and not PADDING.match(text)
     }
-    expected = callgrind_addresses(program, *arguments) & code.keys()
+    counts = callgrind_counts(program, *arguments)
+    expected = counts.keys() & code.keys()
     covtrace("--function", "*", "--", program, *arguments)
     found = hit_addresses() & code.keys()
     assert len(expected) > 10000
     assert not {hex(address): code[address] for address in found - expected}
     # A block of nothing but a locked instruction has no safe site, and is unobserved.
     assert not {hex(at): code[at] for at in expected - found if not code[at][1].startswith("lock")}
+
+    summary = covtrace("--counts", "--branches", "--function", "*", "--", program, *arguments).stderr
+    assert "too much" not in summary
+    # callgrind counts each round of a rep prefix.
+    counted = {
+        address: count
+        for start, size, count in point_counts()
+        for address in range(start, start + size)
+        if address in code and not code[address][1].startswith(("lock", "rep "))
+    }
+    assert max(counted.values()) > 100000 and len(counted) > 0.99 * len(code)
+    assert not {hex(at): (code[at], n, counts[at]) for at, n in counted.items() if n != counts[at]}
 
 
 @each_run

@@ -3,6 +3,7 @@
 import json
 import re
 import subprocess
+from collections import Counter
 from pathlib import Path
 
 
@@ -32,9 +33,24 @@ def gcov_lines(program, *arguments):
     return lines, partly_run
 
 
-def callgrind_addresses(program, *arguments):
-    """Runs a program. Returns the link addresses of those of its instructions that ran."""
+def gcov_edges(program, *arguments):
+    """Runs a program built with --coverage. Returns {line: its edges' counts, sorted}."""
+    gcov_lines(program, *arguments)
+    notes = next(program.parent.glob("*.gcno"))
+    files = json.loads(run_quietly("gcov", "-b", "--json-format", "--stdout", notes))["files"]
+    return {
+        line["line_number"]: sorted(edge["count"] for edge in line["branches"])
+        for file in files
+        if Path(file["file"]).stem == program.name
+        for line in file["lines"]
+        if line["branches"]
+    }
+
+
+def callgrind_counts(program, *arguments):
+    """Runs a program. Returns {link address: times run} for those of its instructions that ran."""
     options = ["--dump-instr=yes", "--dump-line=no", "--compress-pos=no", "--compress-strings=no"]
+    options.append("--skip-plt=no")
     output = Path("callgrind.out")
     run_quietly(
         "valgrind",
@@ -44,15 +60,16 @@ def callgrind_addresses(program, *arguments):
         program,
         *arguments,
     )
-    addresses = set()
+    counts = Counter()
     is_own = follows_call = False
     for row in output.read_text().splitlines():
         if row.startswith("ob="):
             is_own = row[3:] == str(program.resolve())
         elif is_own and row.startswith("0x") and not follows_call:
-            addresses.add(int(row.split()[0], 16))
+            address, count = row.split()
+            counts[int(address, 16)] += int(count)
         follows_call = row.startswith("calls=")
-    return addresses
+    return counts
 
 
 def instructions(program):

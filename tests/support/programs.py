@@ -1,5 +1,6 @@
 """Builds the fixtures under tests/fixtures, once for each set of flags."""
 
+import fcntl
 import hashlib
 import os
 import subprocess
@@ -29,15 +30,17 @@ def compile_command(source, toolchain, output):
 def build(name, toolchain="gcc -O2"):
     """Returns the program made from fixtures/NAME by `toolchain`, a compiler and its flags."""
     source = FIXTURES / name
-    inputs = [source, *sorted(source.parent.glob("*.h"))]
+    inputs = [source, *sorted({*source.parent.glob("*.h"), *FIXTURES.glob("*.h")})]
     key = hashlib.sha256(f"{source} {toolchain}".encode())
     for path in inputs:
         key.update(path.read_bytes())
     output = BUILD / "fixtures" / key.hexdigest()[:12] / source.stem
-    if not output.exists():
-        output.parent.mkdir(parents=True, exist_ok=True)
-        environment = {**os.environ, "GOCACHE": str(BUILD / "fixtures" / "go-cache")}
-        subprocess.run(compile_command(source, toolchain, output), check=True, env=environment)
+    output.parent.mkdir(parents=True, exist_ok=True)
+    with open(f"{output.parent}.lock", "w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        if not output.exists():
+            environment = {**os.environ, "GOCACHE": str(BUILD / "fixtures" / "go-cache")}
+            subprocess.run(compile_command(source, toolchain, output), check=True, env=environment)
     return output
 
 

@@ -86,7 +86,7 @@ def changed_bytes(pid):
     thread = next(path for path in Path(f"/proc/{pid}/task").iterdir() if _maps(path.name)).name
     with open(f"/proc/{thread}/mem", "rb", buffering=0) as memory:
         for addresses, modes, offset, _, inode, *_ in map(str.split, _maps(thread)):
-            if "x" not in modes or inode == "0":
+            if "x" not in modes or "s" in modes or inode == "0":
                 continue
             start, end = (int(address, 16) for address in addresses.split("-"))
             with open(f"/proc/{thread}/map_files/{start:x}-{end:x}", "rb") as file:
@@ -97,6 +97,10 @@ def changed_bytes(pid):
             if current != original:
                 changed += sum(one != other for one, other in zip(original, current, strict=True))
     return changed
+
+
+def has_stubs(pid):
+    return any("covtrace-stubs" in mapping for mapping in _maps(pid))
 
 
 def _maps(thread):

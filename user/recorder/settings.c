@@ -38,6 +38,9 @@ int settings_init(struct settings *settings, const struct covtrace_options *opti
         return fail(error, ERROR_USAGE, "a pooled recording takes no process id and no command");
     if (!options->pooled && (options->pid > 0) == (options->command && options->command[0]))
         return fail(error, ERROR_USAGE, "give either a process id or a command");
+    if (options->branches && options->level != COVTRACE_LEVEL_BEST &&
+        options->level != COVTRACE_LEVEL_LINE)
+        return fail(error, ERROR_USAGE, "--branches needs lines; leave out --level function");
 
     *settings = (struct settings){
         .given = *options,
