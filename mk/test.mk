@@ -5,7 +5,7 @@ UNIT_TESTS := $(patsubst %.c,$(BUILD)/%,$(wildcard tests/unit/*_test.c))
 UNIT_SUPPORT := $(patsubst %.c,$(BUILD)/%.o,$(filter-out %_test.c,$(wildcard tests/unit/*.c)))
 SANITIZERS := -O1 -g -fsanitize=address,undefined -fno-sanitize-recover=all
 
-.PHONY: test test-unit test-sanitized test-e2e
+.PHONY: test test-unit test-sanitized test-e2e test-soak
 
 test: all ## run the unit tests, plain and sanitized, then the end-to-end tests
 	$(MAKE) test-unit
@@ -19,8 +19,11 @@ test-sanitized: ## run the unit tests under ASan and UBSan
 	$(MAKE) BUILD=$(BUILD)/sanitized CFLAGS='$(SANITIZERS)' test-unit
 
 test-e2e: all ## run the end-to-end tests; ONLY=WORD selects some
-	COVTRACE_BUILD=$(abspath $(BUILD)) $(PYTHON) -B -m pytest -c tests/pytest.ini tests/e2e \
+	COVTRACE_BUILD=$(abspath $(BUILD)) $(PYTHON) -B -m pytest -c tests/pytest.ini -n 2 tests/e2e \
 		$(if $(ONLY),-k '$(ONLY)')
+
+test-soak: ## attach and detach a thousand times, with and without counts
+	TEST_CYCLES=1000 $(MAKE) test-e2e ONLY=many_attaches
 
 $(BUILD)/tests/unit/%_test: $(BUILD)/tests/unit/%_test.o $(UNIT_SUPPORT) $(BUILD)/core.a
 	$(CC) $(CFLAGS) $(LDFLAGS) -o $@ $^ $(LDLIBS) -lcmocka

@@ -7,6 +7,7 @@
 #include <fnmatch.h>
 
 #include "base/search.h"
+#include "uprobes/idioms.h"
 
 enum {
     JUMP_LIMIT = 4,
@@ -87,6 +88,9 @@ static enum callee kind_of_call(struct finder *finder, const struct node *node)
     uint64_t address = node->target;
     if (!address) {
         struct instruction call = decode_at(finder, node->last);
+        /* Unoptimised Rust loads the slot into a register first. */
+        if (!call.target && !call.reference && node->last > node->start)
+            call = decode_at(finder, code_previous(finder->graph->code, node->last));
         address = call.target ? call.target - binary_link_base(finder->binary) : call.reference;
     }
     ptrdiff_t index = hmgeti(finder->known, address);
@@ -111,6 +115,14 @@ static bool leads_to_check(const struct finder *finder, const struct node *node)
     for (int jump = 0; node && jump < JUMP_LIMIT && node->flow == FLOW_JUMP; jump++)
         node = node->start == node->last ? graph_at(finder->graph, node->target) : NULL;
     return calls(finder, node, CALLEE_CHECKS);
+}
+
+static bool is_expansion(const struct graph *graph, const struct node *node)
+{
+    const struct node *next = graph_next(graph, node), *target = graph_at(graph, node->target);
+    return next && target &&
+           idiom_is_expansion(graph_bytes(graph, node), graph_bytes(graph, next),
+                              graph_bytes(graph, target));
 }
 
 /* Clears `is_artefact` in all that control reaches from `first` without an exception. */
@@ -146,7 +158,7 @@ bool *artefacts_find(const struct graph *graph, struct binary *binary)
     array_each(node, graph->nodes)
         if (node->flow == FLOW_BRANCH)
             is_artefact[node - graph->nodes] |=
-                leads_to_check(&finder, graph_next(graph, node)) ||
+                is_expansion(graph, node) || leads_to_check(&finder, graph_next(graph, node)) ||
                 leads_to_check(&finder, graph_at(graph, node->target)) ||
                 calls(&finder, graph_previous(graph, node), CALLEE_ANSWERS);
     decoder_free(finder.decoder);

@@ -10,6 +10,12 @@ struct selector idiom_condition(struct reader bytes);
 /* For a block that ends by jumping away if a number is too large: how many pass. Else 0. */
 uint64_t idiom_bound(struct reader block);
 
+/*
+ * Whether a block's conditional jump belongs to one operation that has no branch in the source.
+ * `next` and `target` are the blocks that it leads to.
+ */
+bool idiom_is_expansion(struct reader block, struct reader next, struct reader target);
+
 /* A jump through a table. */
 struct dispatch {
     uint64_t table;           /* its link address; 0 if that was loaded before the block */

@@ -40,6 +40,61 @@ uint64_t idiom_bound(struct reader block)
     return 0;
 }
 
+/* Half of an unsigned number is converted, and then doubled. */
+static bool converts_large_number(struct reader block)
+{
+    struct x86_instruction next;
+    bool halves = false;
+    while (x86_decode(&next, &block)) {
+        halves |= next.head.mnemonic == ZYDIS_MNEMONIC_SHR;
+        if (next.head.meta.category == ZYDIS_CATEGORY_CONVERT)
+            return halves;
+    }
+    return false;
+}
+
+/* A function with variable arguments saves all eight vector registers, if any were passed. */
+static bool saves_vectors(struct reader block)
+{
+    struct x86_instruction next;
+    ZydisRegister expected = ZYDIS_REGISTER_XMM0;
+    while (x86_decode(&next, &block) && next.operands[0].type == ZYDIS_OPERAND_TYPE_MEMORY &&
+           next.operands[1].type == ZYDIS_OPERAND_TYPE_REGISTER &&
+           next.operands[1].reg.value <= ZYDIS_REGISTER_XMM7 &&
+           next.operands[1].reg.value >= expected)
+        expected = next.operands[1].reg.value + 1;
+    return expected == ZYDIS_REGISTER_XMM8 && !reader_left(&block);
+}
+
+/* The other half of a comparison of floating-point numbers, which may be made again for it. */
+static bool tests_equality(struct reader block)
+{
+    struct x86_instruction next = {0};
+    while (x86_decode(&next, &block) && reader_left(&block))
+        if (next.head.meta.isa_ext == ZYDIS_ISA_EXT_BASE)
+            return false;
+    return next.head.mnemonic == ZYDIS_MNEMONIC_JZ || next.head.mnemonic == ZYDIS_MNEMONIC_JNZ;
+}
+
+bool idiom_is_expansion(struct reader block, struct reader next, struct reader target)
+{
+    struct x86_instruction branch = {0};
+    size_t count = 0;
+    while (reader_left(&block) && x86_decode(&branch, &block))
+        count++;
+    switch (branch.head.mnemonic) {
+    case ZYDIS_MNEMONIC_JP: /* the half of == that looks for a NaN, before the other or after */
+    case ZYDIS_MNEMONIC_JNP:
+        return count == 1 || tests_equality(next);
+    case ZYDIS_MNEMONIC_JS:
+        return converts_large_number(target);
+    case ZYDIS_MNEMONIC_JZ:
+        return saves_vectors(next);
+    default:
+        return false;
+    }
+}
+
 static bool is_address_load(const struct x86_instruction *instruction)
 {
     return instruction->head.mnemonic == ZYDIS_MNEMONIC_LEA &&

@@ -56,8 +56,7 @@ def test_a_switch_has_its_arms_with_every_compiler(toolchain):
     found = edges(DECISIONS)
     [switch] = [line for line, count in stated(DECISIONS, "edges").items() if count == "7"]
     assert sorted(map(count_of, found[switch])) == [0, 1000, 1000, 1000, 1000, 2000, 5000]
-    [ending] = [line for line, count in stated(DECISIONS, "edges").items() if count == "0"]
-    assert ending not in found
+    assert not [at for at in found if stated(DECISIONS, "edges").get(at) == "0"]
 
 
 @pytest.mark.parametrize(

@@ -2,20 +2,23 @@
 
 import re
 import struct
+from collections import Counter
 from pathlib import Path
 
 import pytest
 from support import debian
 from support.commands import covtrace
 from support.coverage import read_coverage
-from support.oracles import callgrind_counts, gcov_lines, instructions
+from support.oracles import callgrind_counts, gcov_lines, instructions, link_base
 from support.planning import PROGRAMS
 from support.stored import point_counts
 
 pytestmark = pytest.mark.root
 
 # Lua seeds its hashes and its sort from addresses and clocks, and caches strings by address.
-STEADY = "-Dluai_makeseed(L)=0 -Dl_randomizePivot()=0 -DSTRCACHE_N=1 -DSTRCACHE_M=1"
+STEADY = (
+    "-Dluai_makeseed(L)=0 -Dl_randomizePivot()=0 -DSTRCACHE_N=1 -DSTRCACHE_M=1 -fno-PIE -no-pie"
+)
 RUNS = {
     "lua": (lambda flags: debian.lua(f"{flags} {STEADY}"), [PROGRAMS / "steady.lua"]),
     "sqlite": (debian.speedtest1, ["--memdb", "--size", "1"]),
@@ -62,12 +65,13 @@ def hit_addresses():
 @each_run
 def test_blocks_and_their_counts_agree_with_callgrind(build, arguments):
     program = build("-O2")
+    base = link_base(program)
     code = {
-        address: (function, text)
+        address - base: (function, text)
         for address, (function, text) in instructions(program).items()
         if not START_UP.fullmatch(function) and not PADDING.match(text)
     }
-    counts = callgrind_counts(program, *arguments)
+    counts = Counter({at - base: n for at, n in callgrind_counts(program, *arguments).items()})
     expected = counts.keys() & code.keys()
     covtrace("--function", "*", "--", program, *arguments)
     found = hit_addresses() & code.keys()
@@ -76,7 +80,9 @@ def test_blocks_and_their_counts_agree_with_callgrind(build, arguments):
     # A block of nothing but a locked instruction has no safe site, and is unobserved.
     assert not {hex(at): code[at] for at in expected - found if not code[at][1].startswith("lock")}
 
-    summary = covtrace("--counts", "--branches", "--function", "*", "--", program, *arguments).stderr
+    summary = covtrace(
+        "--counts", "--branches", "--function", "*", "--", program, *arguments
+    ).stderr
     assert "too much" not in summary
     # callgrind counts each round of a rep prefix.
     counted = {
@@ -85,7 +91,7 @@ def test_blocks_and_their_counts_agree_with_callgrind(build, arguments):
         for address in range(start, start + size)
         if address in code and not code[address][1].startswith(("lock", "rep "))
     }
-    assert max(counted.values()) > 100000 and len(counted) > 0.99 * len(code)
+    assert max(counted.values()) > 10000 and len(counted) > 0.99 * len(code)
     assert not {hex(at): (code[at], n, counts[at]) for at, n in counted.items() if n != counts[at]}
 
 

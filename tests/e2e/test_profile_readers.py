@@ -125,7 +125,9 @@ def test_symbols_agree_with_bcc(spawn, start):
     profiling.stop()
 
     maps = [line.split() for line in Path(f"/proc/{lua.pid}/maps").read_text().splitlines()]
-    span, _, offset, *_ = next(row for row in maps if "x" in row[1] and row[-1] == str(program.resolve()))
+    span, _, offset, *_ = next(
+        row for row in maps if "x" in row[1] and row[-1] == str(program.resolve())
+    )
     bias = int(span.split("-")[0], 16) - int(offset, 16)
     rows = re.findall(r"^ *\d+: (0x\w+) M=1 (\w+) ", pprof("-raw", "lua.pb.gz"), re.M)
     theirs = names_by_bcc(lua.pid, [bias + int(address, 16) for address, _ in rows])

@@ -82,3 +82,7 @@ def instructions(program):
         elif match := re.fullmatch(r" *([0-9a-f]+):\t(.*)", row):
             found[int(match[1], 16)] = function, match[2]
     return found
+
+
+def link_base(program):
+    return int(re.search(r"LOAD +0x0+ (0x\w+)", run_quietly("readelf", "-lW", program))[1], 16)

@@ -19,7 +19,8 @@ GUEST_BUILD = FOLDER / "build"
 PACKAGES = Path("/usr/lib/python3/dist-packages")
 PYTEST_NEEDS = ["*pytest", "pluggy", "iniconfig", "packaging", "attr", "attrs", "py", "py.py"]
 PROGRAMS = ["/usr/bin/python3", "/usr/bin/unshare", "/usr/bin/dash", "/usr/bin/env"]
-SHORT_SELECTION = "not (O0 or O3 or clang) or (instructions and not O3)"
+SHORT_SELECTION = "not (O0 or O3 or clang or Os or static) or (instructions and not O3)"
+MARKED = re.compile(r"mark\.(core|stubs)")
 
 INIT = """#!/bin/busybox sh
 /bin/busybox --install -s /busybox
@@ -29,7 +30,8 @@ mount -t sysfs sysfs /sys
 mount -t devtmpfs dev /dev
 ip link set lo up
 cd {root}
-CI=true PAUSE=50000 COVTRACE_BUILD={build} KILLS={kills} {pytest}
+case $(uname -r) in 6.1.*) marks=core ;; *) marks="core or stubs" ;; esac
+CI=true PAUSE=50000 COVTRACE_BUILD={build} KILLS={kills} {pytest} -m "$marks"
 echo "guest status $?"
 poweroff -f
 """
@@ -116,17 +118,21 @@ def main():
     shutil.rmtree(GUEST_BUILD, ignore_errors=True)
     GUEST_BUILD.mkdir(parents=True)
     shutil.copy(COVTRACE, GUEST_BUILD)
-    pytest = ["/usr/bin/python3", "-B", "-m", "pytest", "-c", "tests/pytest.ini", "-m", "core"]
+    pytest = ["/usr/bin/python3", "-B", "-m", "pytest", "-c", "tests/pytest.ini"]
     pytest += ["-k", options.only or (SHORT_SELECTION if options.short else ""), "--tb=short"]
+    # The guest lacks what some of the other files import.
+    pytest += [
+        str(path) for path in ROOT.glob("tests/*/test_*.py") if MARKED.search(path.read_text())
+    ]
     environment = {**os.environ, "COVTRACE_BUILD": str(GUEST_BUILD), "KILLS": "0"}
-    subprocess.run([*pytest, "tests/e2e", "tests/vm"], cwd=ROOT, env=environment, check=True)
+    subprocess.run([*pytest, "-m", "core or stubs"], cwd=ROOT, env=environment, check=True)
 
     image = make_image(
         INIT.format(
             root=shlex.quote(str(ROOT)),
             build=shlex.quote(str(GUEST_BUILD)),
             kills=10 if options.short else 200,
-            pytest=shlex.join([*pytest, "--color=no", "tests/e2e", "tests/vm"]),
+            pytest=shlex.join([*pytest, "--color=no", "--durations=10"]),
         )
     )
     with ThreadPoolExecutor() as guests:

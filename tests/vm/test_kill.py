@@ -13,10 +13,11 @@ from pathlib import Path
 import pytest
 from support.commands import wait_until
 from support.programs import build
-from support.targets import changed_bytes, has_exited, keepers_of
+from support.targets import changed_bytes, has_exited, has_stubs, keepers_of
 
-pytestmark = [pytest.mark.root, pytest.mark.core]
+pytestmark = pytest.mark.root
 OPTIONS = ["-d", "100ms", "--function", "mix1*", "--function", "work"]
+COUNTING = [*OPTIONS, "--counts", "--branches", "-d", "300ms"]
 
 
 def is_stopped(pid):
@@ -30,21 +31,28 @@ def is_armed(pid):
     return changed_bytes(pid) > 0
 
 
-@pytest.mark.parametrize("victims", ["recorder", "both"])
-def test_every_target_outlives_sigkill(start, attach, capsys, victims):
+@pytest.mark.parametrize(
+    ("victims", "share", "options"),
+    [
+        pytest.param("recorder", 1, OPTIONS, marks=pytest.mark.core, id="recorder"),
+        pytest.param("both", 4, OPTIONS, marks=pytest.mark.core, id="both"),
+        pytest.param("both", 4, COUNTING, marks=pytest.mark.stubs, id="counting"),
+    ],
+)
+def test_every_target_outlives_sigkill(start, attach, capsys, victims, share, options):
     program = build("busy.c")
     target = start(program, "fork")
     began = time.monotonic()
-    attach(target.pid, *OPTIONS).wait()
+    attach(target.pid, *options).wait()
     lifetime = time.monotonic() - began
     target.finish()
 
     moments = random.Random(victims)
-    kills = int(os.environ.get("KILLS", 0)) // (1 if victims == "recorder" else 4)
+    kills = int(os.environ.get("KILLS", 0)) // share
     trapping = 0
     for number in range(kills):
         target = start(program, *["fork"] * (number % 2))
-        recording = attach(target.pid, *OPTIONS, wait=False)
+        recording = attach(target.pid, *options, wait=False)
         # Most of a recording's life touches no target, so two kills in three aim at the rest.
         if number % 3 == 1:
             wait_until(lambda r=recording, t=target: r.ready.exists() or is_armed(t.pid), "a probe")
@@ -60,8 +68,22 @@ def test_every_target_outlives_sigkill(start, attach, capsys, victims):
         wait_until(lambda keepers=keepers: all(map(has_exited, keepers)), "the keeper's end")
         trapping += is_armed(target.pid)
         assert not is_stopped(target.pid)
+        if has_stubs(target.pid):
+            attach(target.pid, *OPTIONS).wait()
+            assert not has_stubs(target.pid)
         assert target.finish() == "right\n"
 
     with capsys.disabled():
-        print(f"\n{kills} kills of {victims}: {trapping} targets left trapping")
+        print(f"\n{kills} kills of {victims}: {trapping} targets left changed")
     assert victims == "both" or trapping == 0
+
+
+@pytest.mark.stubs
+def test_stubs_come_and_go_on_a_busy_target(start, attach):
+    target = start(build("busy.c"), "fork", env={**os.environ, "PAUSE": "5000"})
+    for _ in range(int(os.environ.get("KILLS", 0)) // 2 or 1):
+        recording = attach(target.pid, "--counts", "--branches", "--function", "mix10*")
+        wait_until(lambda: has_stubs(target.pid), "stubs")
+        recording.stop()
+        assert not is_armed(target.pid) and not has_stubs(target.pid)
+    assert target.finish() == "right\n"
