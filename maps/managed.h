@@ -55,6 +55,7 @@ enum managed_descriptor {
 enum managed_options {
     MANAGED_COUNTS = 1,
     MANAGED_TESTS = 2,
+    MANAGED_PRECOMPILED = 4, /* of an assembly */
 };
 
 enum managed_method_flags {
@@ -100,7 +101,7 @@ struct managed_answer {
     uint32_t id;
     uint32_t options;
     uint32_t first_slot, slot_count;
-    uint32_t precompiled_methods; /* the rows of its method table, for a ReadyToRun assembly */
+    uint32_t method_rows; /* of an assembly, those that are left out included */
     uint32_t count, more;
     struct managed_point points[MANAGED_CHUNK];
 };

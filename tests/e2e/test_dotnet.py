@@ -111,7 +111,7 @@ def test_code_that_an_attach_cannot_reach_is_unobserved(start, attach):
         summary = recording.stop()
         check_lines(WORKER, "spin")
         assert [state_of(name) for name in ("Main", "Spin", "InSpin")] == [None] * 3
-        assert state_of("InExpression") is None
+        assert [state_of(name) for name in ("Generic`1", "InExpression")] == [None] * 2
         assert "inlined into dynamic code" in summary
 
 

@@ -91,7 +91,8 @@ static int on_track_assembly(struct exchange *exchange, struct error *error)
     exchange->answer.id = arrlenu(connection->assemblies);
     exchange->answer.first_slot = take(connection->slots_used, connection->slots_used + count);
     exchange->answer.slot_count = count;
-    exchange->answer.precompiled_methods = planned->precompiled_methods;
+    exchange->answer.method_rows = planned->method_rows;
+    exchange->answer.options = planned->is_precompiled ? MANAGED_PRECOMPILED : 0;
     arrput(connection->assemblies,
            ((struct loaded_assembly){planned, exchange->answer.first_slot}));
     return 0;

@@ -78,7 +78,10 @@ static struct candidate *find_candidate(struct runtimes *runtimes, pid_t pid)
 static int look_at(struct covtrace *recorder, struct candidate *candidate, bool is_late,
                    int64_t deadline, struct error *error)
 {
-    if (candidate->next_look == NEVER)
+    /* Until its exec, a child shows the mappings of its parent's runtime. */
+    struct process_status status;
+    if (candidate->next_look == NEVER || process_read_status(candidate->key, &status) ||
+        !status.has_executed)
         return 0;
     SCOPED(mappings_free)
     struct mapping *mappings = process_read_mappings(process_live_thread(candidate->key));
@@ -121,7 +124,7 @@ static pid_t *list_members(struct covtrace *recorder)
          previous = &pid) {
         uint32_t flags;
         if (!bpf_map_lookup_elem(members, &pid, &flags) &&
-            !(flags & (MEMBER_IGNORED | MEMBER_STARTING | MEMBER_SHARES_MEMORY)))
+            !(flags & (MEMBER_IGNORED | MEMBER_STARTING)))
             arrput(pids, pid);
     }
     return pids;

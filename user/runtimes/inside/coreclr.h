@@ -63,7 +63,7 @@ struct profiler {
 
 /* words.c */
 void words_add(struct words *words, uintptr_t word);
-void words_sort(struct words *words);
+void words_sort(struct words *words); /* and drops repeats */
 bool words_hold(const struct words *sorted, uintptr_t word);
 void words_deinit(struct words *words);
 #define SCOPED_WORDS SCOPED(words_deinit) struct words
@@ -82,11 +82,8 @@ void modules_rewrite(struct profiler *profiler, uintptr_t module, uint32_t token
 /* stale.c: after an attach, finds the methods whose former code can still run. */
 void stale_mark(struct profiler *profiler, uintptr_t last_former_version);
 
-/* inlining.c */
-struct inlining_layout {
-    size_t map, table; /* offsets: of the map in a module, and of the table in the map */
-};
-bool inlining_find_layout(const struct profiler *profiler, struct inlining_layout *layout);
+/* inlining.c: the offset of the field that leads to a module's record of inlining, or 0. */
+size_t inlining_find_field(const struct profiler *profiler);
 
-/* Adds pairs of an inlined function and its inliner, 0 if that is unknown. False if in doubt. */
-bool inlining_read(const struct inlining_layout *layout, uintptr_t module, struct words *pairs);
+/* Gives pairs of an inlined function and its inliner, 0 if that is unknown. False if in doubt. */
+bool inlining_read(size_t field, uintptr_t module, struct words *pairs);

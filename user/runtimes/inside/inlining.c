@@ -1,9 +1,9 @@
 /*
  * Reads CoreCLR's record of which methods it has inlined into which. The runtime keeps one for each
- * module, to serve ReJIT, and no interface shows it. So its place is found by what it holds: in the
- * core library, a hash table whose keys are all that library's functions. Memory is read through a
- * pipe, which turns a wrong guess into an error, and nothing that is read is ever followed blindly
- * or handed to the runtime. Where anything does not fit, the caller assumes the worst.
+ * module, to serve ReJIT, and no interface shows it. So it is found by its shape, as the one field
+ * of the core library's module that leads to a well-formed map of that library's functions.
+ * Memory is read through a pipe, which turns a wrong guess into an error, and nothing that is read
+ * is handed to the runtime. Where anything does not fit, the caller assumes the worst.
  */
 #include <fcntl.h>
 #include <string.h>
@@ -11,17 +11,23 @@
 #include "user/runtimes/inside/coreclr.h"
 
 enum {
-    MODULE_SIZE = 1536,
-    MAP_SIZE = 160,
+    MODULE_FIELD_LIMIT = 192,
+    SAMPLE_SIZE = 64,
     TABLE_LIMIT = 1 << 22,
     INLINER_LIMIT = 1 << 20,
     CORE_METHOD_LIMIT = 1 << 17,
     READ_ATTEMPTS = 3,
+    CLASS_DISTANCE = 1 << 20, /* the two kinds of object have their classes in one library */
 };
 
 struct hash_table {
     uintptr_t cells;
     uint32_t size, count, occupied, limit;
+};
+
+struct map {
+    uintptr_t allocator; /* which the module also points to */
+    struct hash_table allocators, inlinees;
 };
 
 /* The inliners follow it. A cell may instead hold an object that points to one of these. */
@@ -71,9 +77,9 @@ static bool read_entry(const struct peeker *peeker, uintptr_t address, struct wo
     struct entry entry, inner;
     if (!peek(peeker, address, &entry, sizeof(entry)))
         return false;
-    bool is_indirect = peek(peeker, entry.capacity, &inner, sizeof(inner.class)) &&
-                       peek(peeker, entry.function, &inner, sizeof(inner)) &&
-                       (uint32_t)entry.capacity > INLINER_LIMIT;
+    /* An entry has a function there, which does not begin with a class as an entry does. */
+    bool is_indirect = peek(peeker, entry.function, &inner, sizeof(inner)) &&
+                       inner.class - entry.class + CLASS_DISTANCE < 2 * CLASS_DISTANCE;
     if (!is_indirect)
         return read_inliners(peeker, address, &entry, pairs);
     words_add(pairs, inner.function);
@@ -81,11 +87,17 @@ static bool read_entry(const struct peeker *peeker, uintptr_t address, struct wo
     return true;
 }
 
+static bool is_table(const struct hash_table *table)
+{
+    return !table->cells == !table->size && table->size <= TABLE_LIMIT &&
+           table->count <= table->occupied && table->occupied <= table->limit &&
+           table->limit <= table->size;
+}
+
 static bool read_table(const struct peeker *peeker, uintptr_t address, struct words *pairs)
 {
     struct hash_table table, afterwards;
-    if (!peek(peeker, address, &table, sizeof(table)) || table.size > TABLE_LIMIT ||
-        table.count > table.occupied || table.occupied > table.limit || table.limit > table.size)
+    if (!peek(peeker, address, &table, sizeof(table)) || !is_table(&table))
         return false;
     uint32_t count = 0;
     for (size_t index = 0; index < table.size; index++) {
@@ -103,87 +115,60 @@ static bool read_table(const struct peeker *peeker, uintptr_t address, struct wo
            afterwards.cells == table.cells;
 }
 
-static bool read_map(const struct peeker *peeker, const struct inlining_layout *layout,
-                     uintptr_t module, struct words *pairs, int attempts)
+static bool read_map(const struct peeker *peeker, uintptr_t map, struct words *pairs)
 {
-    uintptr_t map;
-    if (!peek(peeker, module + layout->map, &map, sizeof(map)))
-        return false;
     /* The compiler may be adding to it. */
-    while (attempts--) {
+    for (int attempt = 0; attempt < READ_ATTEMPTS; attempt++) {
         words_deinit(pairs);
-        if (read_table(peeker, map + layout->table, pairs))
+        if (read_table(peeker, map + offsetof(struct map, inlinees), pairs))
             return true;
     }
     return false;
 }
 
-bool inlining_read(const struct inlining_layout *layout, uintptr_t module, struct words *pairs)
+bool inlining_read(size_t field, uintptr_t module, struct words *pairs)
 {
     SCOPED(peeker_deinit) struct peeker peeker = {{-1, -1}};
+    uintptr_t map;
     return pipe2(peeker.ends, O_CLOEXEC | O_NONBLOCK) == 0 &&
-           read_map(&peeker, layout, module, pairs, READ_ATTEMPTS);
+           peek(&peeker, module + field, &map, sizeof(map)) && read_map(&peeker, map, pairs);
 }
 
-static void list_core_functions(const struct profiler *profiler, struct words *functions)
+/* The runtime gives no ids for generic methods, so a few keys may all be unknown. */
+static bool holds_core_functions(const struct profiler *profiler, const struct words *pairs)
 {
-    for (uint32_t row = 1; row < CORE_METHOD_LIMIT; row++) {
+    SCOPED_WORDS keys = {0};
+    for (size_t index = 0; index < pairs->count; index += 2)
+        words_add(&keys, pairs->items[index]);
+    words_sort(&keys);
+    for (uint32_t row = 1; row < CORE_METHOD_LIMIT && keys.count >= SAMPLE_SIZE; row++) {
         uintptr_t function;
         if (CALL(profiler->info, GET_FUNCTION_FROM_TOKEN, profiler->core_library,
-                 METHOD_TOKEN_BASE + row, &function) >= 0)
-            words_add(functions, function);
+                 METHOD_TOKEN_BASE + row, &function) >= 0 &&
+            words_hold(&keys, function))
+            return true;
     }
-    words_sort(functions);
+    return keys.count < SAMPLE_SIZE;
 }
 
-/* Classes go on loading meanwhile, so a few keys may be missing from the list. */
-static bool has_these_keys(const struct words *pairs, const struct words *functions)
-{
-    size_t known = 0;
-    for (size_t index = 0; index < pairs->count; index += 2)
-        known += words_hold(functions, pairs->items[index]);
-    return known > pairs->count / 4;
-}
-
-/*
- * A young process has inlined nothing, and its map is known by its shape: the module's allocator,
- * then two empty tables. It counts only if nothing else in the module has that shape.
- */
-static bool find_empty_map(const struct peeker *peeker, uintptr_t module,
-                           struct inlining_layout *layout)
-{
-    static const struct hash_table empty[2];
-    uintptr_t fields[MODULE_SIZE / sizeof(uintptr_t)];
-    size_t found = 0;
-    if (!peek(peeker, module, fields, sizeof(fields)))
-        return false;
-    for (size_t index = 0; index < COUNT_OF(fields); index++) {
-        struct {
-            uintptr_t allocator;
-            struct hash_table tables[2];
-        } map;
-        if (!peek(peeker, fields[index], &map, sizeof(map)) || !map.allocator ||
-            !memmem(fields, index * sizeof(*fields), &map.allocator, sizeof(map.allocator)) ||
-            memcmp(map.tables, empty, sizeof(empty)) != 0)
-            continue;
-        *layout = (struct inlining_layout){index * sizeof(*fields), sizeof(map) - sizeof(*empty)};
-        found++;
-    }
-    return found == 1;
-}
-
-bool inlining_find_layout(const struct profiler *profiler, struct inlining_layout *layout)
+size_t inlining_find_field(const struct profiler *profiler)
 {
     SCOPED(peeker_deinit) struct peeker peeker = {{-1, -1}};
-    if (!profiler->core_library || pipe2(peeker.ends, O_CLOEXEC | O_NONBLOCK))
-        return false;
-    SCOPED_WORDS functions = {0};
-    SCOPED_WORDS pairs = {0};
-    list_core_functions(profiler, &functions);
-    for (layout->map = 0; layout->map < MODULE_SIZE; layout->map += sizeof(uintptr_t))
-        for (layout->table = 0; layout->table < MAP_SIZE; layout->table += sizeof(uintptr_t))
-            if (read_map(&peeker, layout, profiler->core_library, &pairs, READ_ATTEMPTS) &&
-                has_these_keys(&pairs, &functions))
-                return true;
-    return find_empty_map(&peeker, profiler->core_library, layout);
+    uintptr_t fields[MODULE_FIELD_LIMIT];
+    if (pipe2(peeker.ends, O_CLOEXEC | O_NONBLOCK) ||
+        !peek(&peeker, profiler->core_library, fields, sizeof(fields)))
+        return 0;
+    size_t field = 0, count = 0;
+    for (size_t index = 0; index < COUNT_OF(fields); index++) {
+        struct map map;
+        SCOPED_WORDS pairs = {0};
+        if (peek(&peeker, fields[index], &map, sizeof(map)) && map.allocator &&
+            memmem(fields, index * sizeof(*fields), &map.allocator, sizeof(map.allocator)) &&
+            is_table(&map.allocators) && read_map(&peeker, fields[index], &pairs) &&
+            holds_core_functions(profiler, &pairs)) {
+            field = index * sizeof(*fields);
+            count++;
+        }
+    }
+    return count == 1 ? field : 0;
 }

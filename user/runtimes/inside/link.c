@@ -149,7 +149,8 @@ struct tracked *link_track(struct link *link, uintptr_t handle, uintptr_t addres
         *assembly = (struct tracked){.next = link->assemblies,
                                      .handle = handle,
                                      .id = link->answer.id,
-                                     .precompiled_methods = link->answer.precompiled_methods,
+                                     .method_rows = link->answer.method_rows,
+                                     .is_precompiled = link->answer.options & MANAGED_PRECOMPILED,
                                      .counters = link->buffer->counters + first,
                                      .reasons = link->buffer->reasons + first};
     for (int list = 0; list < LIST_COUNT; list++)

@@ -96,7 +96,7 @@ static void list_replaceable(com_object info, struct words *functions)
     words_sort(functions);
 }
 
-/* A method whose class is not loaded has no function, and cannot have been inlined. */
+/* 0 for a generic method, and for one whose class is not loaded, which nothing can have inlined. */
 static uintptr_t function_of(com_object info, const struct tracked *assembly, uint32_t token)
 {
     uintptr_t function;
@@ -104,36 +104,50 @@ static uintptr_t function_of(com_object info, const struct tracked *assembly, ui
                                                                                        : function;
 }
 
-/* `pairs` is NULL if nothing is known. Returns how many methods dynamic code holds. */
-static size_t mark_inlined(com_object info, const struct tracked *assembly,
-                           const struct words *pairs, const struct words *running,
-                           const struct words *replaceable)
+/* `inlined` has no function twice. If it has failed, it may have held any. */
+static void mark_functions(com_object info, const struct tracked *assembly,
+                           const struct words *inlined, enum point_state reason)
 {
+    size_t named = 0;
+    for (uint32_t row = 1; row <= assembly->method_rows && (inlined->count || inlined->failed);
+         row++) {
+        uintptr_t function = function_of(info, assembly, METHOD_TOKEN_BASE + row);
+        const struct managed_point *method = tracked_method(assembly, METHOD_TOKEN_BASE + row);
+        bool is_inlined = words_hold(inlined, function);
+        named += is_inlined;
+        if (method && (is_inlined ||
+                       (inlined->failed && function && (method->flags & METHOD_MAY_BE_INLINED))))
+            assembly->reasons[method->slot] = reason;
+    }
+    if (inlined->failed || named < inlined->count)
+        tracked_give_up(assembly, METHOD_IS_GENERIC | METHOD_MAY_BE_INLINED, reason);
+}
+
+static void mark_inlined(struct profiler *profiler, const struct tracked *assembly, size_t field,
+                         const struct words *running, const struct words *replaceable)
+{
+    SCOPED_WORDS pairs = {0};
     SCOPED_WORDS in_running = {0};
     SCOPED_WORDS in_dynamic = {0};
-    for (size_t index = 0; pairs && index + 1 < pairs->count; index += 2) {
-        if (words_hold(running, pairs->items[index + 1]))
-            words_add(&in_running, pairs->items[index]);
-        else if (!words_hold(replaceable, pairs->items[index + 1]))
-            words_add(&in_dynamic, pairs->items[index]);
+    in_running.failed = !field || !inlining_read(field, assembly->handle, &pairs);
+    for (size_t index = 0; !in_running.failed && index + 1 < pairs.count; index += 2) {
+        if (words_hold(running, pairs.items[index + 1]))
+            words_add(&in_running, pairs.items[index]);
+        else if (!words_hold(replaceable, pairs.items[index + 1]))
+            words_add(&in_dynamic, pairs.items[index]);
     }
     words_sort(&in_running);
     words_sort(&in_dynamic);
-    bool is_known = pairs && !in_running.failed && !in_dynamic.failed;
-    size_t count = 0;
-    list_each(method, assembly->lists[LIST_METHODS])
-    {
-        uintptr_t function = function_of(info, assembly, method->token);
-        bool is_doubtful = !is_known && (method->flags & METHOD_MAY_BE_INLINED) &&
-                           (function || (method->flags & METHOD_IS_GENERIC));
-        if (is_doubtful || words_hold(&in_running, function)) {
-            assembly->reasons[method->slot] = POINT_ALREADY_RUNNING;
-        } else if (words_hold(&in_dynamic, function)) {
-            assembly->reasons[method->slot] = POINT_NOT_REWRITTEN;
-            count++;
-        }
-    }
-    return count;
+    mark_functions(profiler->info, assembly, &in_running, POINT_ALREADY_RUNNING);
+    mark_functions(profiler->info, assembly, &in_dynamic, POINT_NOT_REWRITTEN);
+    if (in_dynamic.count)
+        link_ask(&profiler->link, MANAGED_NOTE, 0, 0,
+                 "methods that were inlined into dynamic code before the attach are unobserved; "
+                 "launch the program to watch them");
+    if (in_running.failed)
+        link_ask(&profiler->link, MANAGED_NOTE, 0, 0,
+                 "the runtime does not show what it inlined before the attach, so methods that it "
+                 "may have inlined are unobserved; launch the program to watch them");
 }
 
 /* ReadyToRun code was compiled elsewhere, and its image tells what it has inlined. */
@@ -176,22 +190,10 @@ void stale_mark(struct profiler *profiler, uintptr_t last_former_version)
     SCOPED_WORDS replaceable = {0};
     wait_for_calls(profiler, last_former_version, &running);
     list_replaceable(profiler->info, &replaceable);
-    struct inlining_layout layout;
-    bool has_layout = inlining_find_layout(profiler, &layout);
-
+    size_t field = inlining_find_field(profiler);
     for (const struct tracked *assembly = link->assemblies; assembly; assembly = assembly->next) {
-        SCOPED_WORDS pairs = {0};
-        bool is_known = has_layout && inlining_read(&layout, assembly->handle, &pairs);
-        if (mark_inlined(profiler->info, assembly, is_known ? &pairs : NULL, &running,
-                         &replaceable))
-            link_ask(link, MANAGED_NOTE, 0, 0,
-                     "methods that were inlined into dynamic code before the attach are "
-                     "unobserved; launch the program to watch them");
-        if (!is_known)
-            link_ask(link, MANAGED_NOTE, 0, 0,
-                     "the runtime does not show what it inlined before the attach, so methods "
-                     "that it may have inlined are unobserved; launch the program to watch them");
-        if (assembly->precompiled_methods)
+        mark_inlined(profiler, assembly, field, &running, &replaceable);
+        if (assembly->is_precompiled)
             mark_precompiled(profiler->info, assembly, &running);
         if (running.failed)
             tracked_give_up(assembly, 0, POINT_ALREADY_RUNNING);

@@ -28,8 +28,13 @@ static int compare_words(const void *left, const void *right)
 
 void words_sort(struct words *words)
 {
-    if (words->count)
-        qsort(words->items, words->count, sizeof(uintptr_t), compare_words);
+    if (!words->count)
+        return;
+    qsort(words->items, words->count, sizeof(uintptr_t), compare_words);
+    size_t count = take(words->count, 1);
+    for (size_t index = 1; index < count; index++)
+        if (words->items[index] != words->items[words->count - 1])
+            words->items[words->count++] = words->items[index];
 }
 
 bool words_hold(const struct words *sorted, uintptr_t word)

@@ -1,0 +1,112 @@
+""".NET where it is deployed: under load, in a container, as another user, and in profiles."""
+
+import os
+import shutil
+import signal
+from pathlib import Path
+
+import pytest
+from support.commands import covtrace, wait_until
+from support.coverage import check_lines, read_coverage
+from support.managed import DOTNET, DOTNET_ROOT, build_dotnet, copy_here, needs_dotnet
+from support.programs import COVTRACE
+from support.shop import ROUTES, Shop, requests_per_second
+from support.targets import children_of, status_of
+
+pytestmark = [pytest.mark.root, needs_dotnet]
+WORKER = "managed/Worker.cs"
+
+
+def test_a_service_under_load_is_recorded_exactly_and_twice(spawn, start, attach):
+    shop = Shop(start)
+    answers = {scenario: shop.get(scenario) for scenario in ROUTES}
+    requests_per_second(shop.load(spawn, "cart", 2))
+    load = shop.load(spawn, "cart", 120)
+    for extra in (["search", "health"], ["bulk", "missing", "refund"]):
+        recording = attach(shop.pid)
+        for scenario in ["cart", *extra]:
+            assert shop.get(scenario) == answers[scenario]
+        recording.stop()
+        coverage = read_coverage()
+        check_lines("managed/Service.cs", {"cart", *extra}, coverage)
+        handlers = {name.split("(")[0]: hit for name, hit in coverage.functions.items()}
+        assert handlers["Shop.Service::Search"] and handlers["Shop.Service::Cart"]
+        assert handlers.get("Shop.Service::Refund", False) == ("refund" in extra)
+        assert handlers.get("Shop.Service::Health") in (None, "health" in extra)
+    load.send_signal(signal.SIGINT)
+    assert requests_per_second(load) > 0
+
+
+def test_a_container_with_its_own_user_pids_network_and_files(start, attach, open_folder):
+    """Its assemblies and temporary folder exist only in its own mount namespace."""
+    program = build_dotnet("Worker")
+    script = f"""
+        mount -t tmpfs tmpfs inside && mkdir inside/dotnet inside/tmp && chmod 1777 inside/tmp
+        mount --rbind {DOTNET_ROOT.parent} inside/dotnet && cp {program.parent}/Worker.* inside
+        export TMPDIR=$PWD/inside/tmp
+        exec setpriv --reuid 65534 --regid 65534 --clear-groups \\
+            inside/dotnet/dotnet/dotnet inside/Worker.dll
+    """
+    os.mkdir("inside")
+    unshare = ["unshare", "--pid", "--net", "--fork", "--kill-child", "--mount-proc"]
+    container = start(*unshare, "sh", "-ec", script)
+    (pid,) = children_of(container.pid)
+    for scenario in ("first", "second"):
+        recording = attach(pid)
+        container.ask(scenario)
+        recording.stop()
+        check_lines(WORKER, scenario)
+    assert not list(Path(f"/proc/{pid}/root{open_folder}/inside/tmp").glob("covtrace*"))
+
+
+def test_a_replaced_assembly_is_planned_as_it_was_loaded(start, attach):
+    target = start(DOTNET, copy_here(build_dotnet("Worker", "embedded")))
+    os.unlink("Worker.dll")
+    shutil.copy(build_dotnet("Plugin"), "Worker.dll")
+    recording = attach(target.pid)
+    target.ask("first")
+    recording.stop()
+    check_lines(WORKER, "first")
+
+
+def test_a_child_that_starts_later_is_armed_but_has_missed_its_start(spawn, start, attach):
+    worker = f"{DOTNET} {build_dotnet('Worker')}"
+    script = f"sleep 300 | {worker} & read line; {worker}"
+    family = start("sh", "-c", script)
+    recording = attach(family.pid, "--module", "Worker.dll")
+    assert family.ask("go") == "ready"
+    wait_until(lambda: status_of(family.pid)["processes"] == "2", "the child to be armed")
+    family.ask("first")
+    recording.stop()
+    coverage = read_coverage()
+    assert coverage.functions["Fixture.Worker::First()"]
+    assert all(coverage.functions.values())
+
+
+def check_profile(path="stacks"):
+    stacks = Path(path).read_text().splitlines()
+    burning = [stack for stack in stacks if "Fixture.Worker.Burn" in stack]
+    assert any("coreclr_execute_assembly" in stack for stack in burning), stacks
+    assert any("Fixture.Worker.Sort;" in stack and "SortHelper" in stack for stack in burning)
+    return burning
+
+
+PROFILE = ["profile", "-F", "499", "--format", "folded", "-o", "stacks"]
+
+
+def test_a_launched_profile_has_managed_and_native_frames():
+    covtrace(*PROFILE, "--", DOTNET, build_dotnet("Worker"), input="burn\n")
+    check_profile()
+
+
+def test_an_attached_profile_names_ready_to_run_methods(spawn, start):
+    # Without tiers, the framework's precompiled code is never replaced.
+    environment = {**os.environ, "DOTNET_TieredCompilation": "0"}
+    target = start(DOTNET, build_dotnet("Worker"), env=environment)
+    profile = spawn(COVTRACE, *PROFILE, "--ready-file", "ready", "-p", target.pid)
+    wait_until(Path("ready").exists, "the profile to begin")
+    target.ask("burn")
+    profile.send_signal(signal.SIGINT)
+    assert profile.wait() == 0
+    assert any("System.String.Replace" in stack for stack in check_profile())
+    assert target.ask("first") == "first"
