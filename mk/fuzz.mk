@@ -6,10 +6,14 @@ FUZZ_CLANG ?= clang
 FUZZ_SECONDS ?= 180
 FUZZ_RUNS := 2000
 FUZZERS := $(or $(ONLY),$(patsubst tests/fuzz/%_fuzzer.c,%,$(wildcard tests/fuzz/*_fuzzer.c)))
-FUZZ_FLAGS := -O1 -gline-tables-only -fsanitize=address,undefined -fno-sanitize-recover=all
+# An empty stb_ds array is NULL, and clang counts adding 0 to it as an overflow.
+FUZZ_FLAGS := -O1 -gline-tables-only -fsanitize=address,undefined -fno-sanitize=pointer-overflow \
+	-fno-sanitize-recover=all
 
 # Only the parsers and what they call, so that the build stays short.
 FUZZED := $(wildcard base/*.c symbolize/*.c uprobes/*.c user/store/*.c user/reports/*.c) \
+	$(wildcard uprobes/stubs/x86_*.c) uprobes/stubs/arena.c \
+	$(addprefix user/runtimes/,plan.c branches.c inside/rewrite.c inside/link.c dotnet/nettrace.c) \
 	maps/protocol.c user/control/server.c user/control/client.c uprobes/keeper/locks.c
 FUZZED := $(filter-out user/reports/html.c,$(FUZZED)) tests/fuzz/fuzz.c
 
@@ -31,7 +35,8 @@ $(FUZZ)/%/fuzzer: $(FUZZ)/tests/fuzz/%_fuzzer.o $(FUZZ)/fuzzed.a
 $(FUZZ)/%/seeds: tests/fuzz/seeds.py tests/fuzz/subject.c tests/support/made_up.py
 	$(RM) -r $@
 	@mkdir -p $(@D)
-	cd $(@D) && PYTHONPATH=$(CURDIR)/tests $(PYTHON) -B $(CURDIR)/$< $* seeds
+	cd $(@D) && COVTRACE_BUILD=$(abspath $(BUILD)) PYTHONPATH=$(CURDIR)/tests \
+		$(PYTHON) -B $(CURDIR)/$< $* seeds
 
 # Runs target $(1) with the options $(2), and shows the end of its log.
 run_fuzzer = (cd $(FUZZ)/$(1) && mkdir -p corpus && \

@@ -4,6 +4,7 @@
 #include <sys/mman.h>
 
 #include "user/reports/formats.h"
+#include "user/store/schema.h"
 
 int fuzz_file(const uint8_t *data, size_t size)
 {
@@ -35,6 +36,19 @@ struct binary *fuzz_binary(const uint8_t *data, size_t size)
     /* Without a root, the paths that the input names lead nowhere. */
     struct binary_options options = {.path = "/input", .root = -1};
     return binary_open(&binary, descriptor, &options, &error) ? NULL : binary;
+}
+
+/* The store refuses every index that is out of range, so it is a check of the whole layout. */
+void fuzz_check_layout(const struct layout *layout)
+{
+    SCOPED_ARRAY uint8_t *bytes = encode_layout(layout, layout->files);
+    SCOPED(layout_deinit) struct layout copy = {0};
+    size_t budget = STORE_MEMORY_LIMIT;
+    bool is_sound = decode_layout(&copy, (struct blob){bytes, arrlenu(bytes), &budget});
+    assert(is_sound);
+    array_each(point, layout->points)
+        assert(point == layout->points ||
+               (uint64_t)point[-1].address + point[-1].size <= point->address);
 }
 
 void fuzz_write_reports(struct coverage *coverage)

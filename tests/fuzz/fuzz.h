@@ -7,6 +7,7 @@
 #include "base/memory.h"
 #include "base/reader.h"
 #include "symbolize/binary.h"
+#include "symbolize/layout.h"
 
 struct coverage;
 
@@ -24,6 +25,9 @@ FILE *fuzz_sink(void);
 
 /* Opens the bytes as a program, or returns NULL. */
 struct binary *fuzz_binary(const uint8_t *data, size_t size);
+
+/* Asserts that every index is in range, and that the points ascend. */
+void fuzz_check_layout(const struct layout *layout);
 
 /* Writes every format. The files of the view are treated as missing, so none is opened. */
 void fuzz_write_reports(struct coverage *coverage);

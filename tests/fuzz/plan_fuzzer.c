@@ -2,20 +2,6 @@
 #include "base/clock.h"
 #include "tests/fuzz/fuzz.h"
 #include "uprobes/plan.h"
-#include "user/store/schema.h"
-
-/* The store refuses every index that is out of range, so it is a check of the whole layout. */
-static void check_layout(const struct layout *layout)
-{
-    SCOPED_ARRAY uint8_t *bytes = encode_layout(layout, layout->files);
-    SCOPED(layout_deinit) struct layout copy = {0};
-    size_t budget = STORE_MEMORY_LIMIT;
-    bool is_sound = decode_layout(&copy, (struct blob){bytes, arrlenu(bytes), &budget});
-    assert(is_sound);
-    array_each(point, layout->points)
-        assert(point == layout->points ||
-               (uint64_t)point[-1].address + point[-1].size <= point->address);
-}
 
 static void check_terms(const struct plan *plan, const struct plan_term *terms, size_t totals)
 {
@@ -39,7 +25,7 @@ static void check_stub_blocks(const struct stub_block *blocks, size_t file_size)
 
 static void check_plan(const struct plan *plan, size_t file_size)
 {
-    check_layout(&plan->layout);
+    fuzz_check_layout(&plan->layout);
     assert(arrlenu(plan->states) == arrlenu(plan->layout.points));
     array_each(probe, plan->probes) {
         assert(probe->offset < file_size);

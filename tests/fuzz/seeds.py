@@ -1,5 +1,6 @@
 """Makes the first inputs of a fuzz target. Usage: seeds.py TARGET FOLDER."""
 
+import shutil
 import sqlite3
 import struct
 import subprocess
@@ -8,7 +9,7 @@ import zlib
 from contextlib import closing
 from pathlib import Path
 
-from support import made_up
+from support import made_up, managed
 from support.programs import FIXTURES, ROOT
 
 SEPARATOR = b"\n~~~\n"
@@ -73,7 +74,35 @@ def plan():
     yield compiled("gcc -O2 -g1 -D_GNU_SOURCE", FIXTURES / "programs/jumps.c")
 
 
-unwind = plan
+unwind = stub = plan
+
+
+def assembly():
+    assert managed.DOTNET.exists() and shutil.which("mcs"), "needs .NET and Mono: run make runtimes"
+    for name, configuration in (("Features", "release"), ("Counted", "debug")):
+        path = managed.build_dotnet(name, configuration)
+        yield path.read_bytes() + SEPARATOR + path.with_suffix(".pdb").read_bytes()
+    yield managed.build_dotnet("Plugin", "embedded").read_bytes()
+    path = managed.build_mono("Counted")
+    yield path.read_bytes() + SEPARATOR + Path(f"{path}.mdb").read_bytes()
+
+
+def nettrace():
+    def event(kind, payload):
+        return bytes([0x81, kind, 0, len(payload)]) + payload
+
+    def wide(text):
+        return f"{text}\0".encode("utf-16-le")
+
+    provider = b"\1\0\0\0" + wide("Microsoft-Windows-DotNETRuntime") + struct.pack("<I", 143)
+    method = struct.pack("<16xQI8x", 0x1000, 32) + wide("Cart`1[Int32]") + wide("Größe😀")
+    stream = b"Nettrace\x14\0\0\0!FastSerialization.1"
+    for name, events in ((b"MetadataBlock", event(0, provider)), (b"EventBlock", event(1, method))):
+        block = struct.pack("<HH", 4, 1) + events
+        stream += b"\5" + bytes(10) + struct.pack(f"<I{len(name)}sxI", len(name), name, len(block))
+        stream += bytes(-len(stream) % 4) + block + b"\6"
+    yield stream
+    yield stream[:70] + SEPARATOR + stream[70:]
 
 
 def protocol():
