@@ -132,9 +132,8 @@ bool assembly_has_body(const struct assembly *assembly, uint32_t method)
            !(metadata_cell(metadata, TABLE_METHOD, method, METHOD_IMPLEMENTATION) & CODE_TYPE_MASK);
 }
 
-bool assembly_read_body(const struct assembly *assembly, uint32_t method, struct cil_body *body)
+struct reader assembly_find_body(const struct assembly *assembly, uint32_t method)
 {
-    uint32_t address = metadata_cell(&assembly->metadata, TABLE_METHOD, method, METHOD_ADDRESS);
-    return assembly_has_body(assembly, method) &&
-           cil_read_body(body, find_address(assembly, address));
+    return find_address(assembly,
+                        metadata_cell(&assembly->metadata, TABLE_METHOD, method, METHOD_ADDRESS));
 }

@@ -36,5 +36,5 @@ static inline uint32_t assembly_method_count(const struct assembly *assembly)
 /* False for a method that is abstract, native or the runtime's own. */
 bool assembly_has_body(const struct assembly *assembly, uint32_t method);
 
-/* False also for a body that is malformed. */
-bool assembly_read_body(const struct assembly *assembly, uint32_t method, struct cil_body *body);
+/* From the method's header on. */
+struct reader assembly_find_body(const struct assembly *assembly, uint32_t method);

@@ -6,9 +6,17 @@ import signal
 from pathlib import Path
 
 import pytest
+from support.agents import Agent, PodContainer, eventually
 from support.commands import covtrace, wait_until
 from support.coverage import check_lines, read_coverage
-from support.managed import DOTNET, DOTNET_ROOT, build_dotnet, copy_here, needs_dotnet
+from support.managed import (
+    DOTNET,
+    DOTNET_ROOT,
+    build_dotnet,
+    copy_here,
+    make_self_contained_image,
+    needs_dotnet,
+)
 from support.programs import COVTRACE
 from support.shop import ROUTES, Shop, requests_per_second
 from support.targets import children_of, status_of
@@ -57,6 +65,18 @@ def test_a_container_with_its_own_user_pids_network_and_files(start, attach, ope
         recording.stop()
         check_lines(WORKER, scenario)
     assert not list(Path(f"/proc/{pid}/root{open_folder}/inside/tmp").glob("covtrace*"))
+
+
+def test_the_kubernetes_agent_records_a_self_contained_program(spawn):
+    agent = Agent(spawn, "--workload=shop", "--container=app", "--set=modules=Worker.dll")
+    make_self_contained_image("app", build_dotnet("Worker"))
+    application = PodContainer(agent, "app", None)
+    eventually(lambda: agent.metric("processes") == 1, "the process to be armed")
+    application.ask("first")
+    agent.fetch("app")
+    check_lines(WORKER, "first")
+    agent.stop()
+    assert application.ask("second") == "second"
 
 
 def test_a_replaced_assembly_is_planned_as_it_was_loaded(start, attach):

@@ -12,6 +12,7 @@ from pathlib import Path
 import pytest
 
 from support.commands import covtrace
+from support.containers import make_image
 from support.programs import BUILD, FIXTURES
 
 SOURCES = FIXTURES / "managed"
@@ -102,6 +103,33 @@ def copy_here(assembly):
     for path in assembly.parent.glob(f"{assembly.stem}.*"):
         shutil.copy(path, ".")
     return Path(assembly.name).resolve()
+
+
+def make_self_contained_image(folder, assembly):
+    """A root file system whose /app/server is an application host, with .NET beside it."""
+    (host,) = DOTNET_ROOT.glob("packs/*.Host.*/*/runtimes/*/native/apphost")
+    (framework,) = DOTNET_ROOT.glob("shared/Microsoft.NETCore.App/*")
+    make_image(folder, host)
+    application = Path(folder, "app")
+    # The SDK writes the assembly's name over this hash.
+    blank = hashlib.sha256(b"foobar").hexdigest().encode()
+    named = host.read_bytes().replace(blank, assembly.name.encode().ljust(len(blank), b"\0"), 1)
+    (application / "server").write_bytes(named)
+    for path in [
+        *framework.glob("*.so"),
+        *framework.glob("*.dll"),
+        *DOTNET_ROOT.glob("host/fxr/*/*.so"),
+        *assembly.parent.glob(f"{assembly.stem}.[dp]*"),
+    ]:
+        shutil.copy(path, application)
+    for name in ("libdl.so.2", "libpthread.so.0", "librt.so.1", "libstdc++.so.6", "libgcc_s.so.1"):
+        shutil.copy(f"/lib/x86_64-linux-gnu/{name}", application.parent / "lib/x86_64-linux-gnu")
+    settings = {"configProperties": {"System.Globalization.Invariant": True}}
+    (application / f"{assembly.stem}.runtimeconfig.json").write_text(
+        json.dumps({"runtimeOptions": settings})
+    )
+    for name in ("proc", "tmp"):
+        Path(folder, name).mkdir()
 
 
 def stated_counts(name):

@@ -118,6 +118,19 @@ static int find_lines(const struct arrival *arrival, struct managed_lines *lines
     return 0;
 }
 
+static int check_size(const struct arrival *arrival, const struct managed_plan *plan,
+                      struct error *error)
+{
+    LOCK_RECORDER(arrival->recorder);
+    uint32_t limit = arrival->recorder->settings.given.probe_limit;
+    if (!limit || arrival->recorder->totals.probes + arrlenu(plan->slots) <= limit)
+        return 0;
+    return fail(error, ERROR_TOO_LARGE,
+                "%s needs %zu probes, and this recording has room for %u in all; narrow it with "
+                "--module or --include",
+                arrival->path, arrlenu(plan->slots), limit);
+}
+
 static struct planned_assembly *plan(const struct arrival *arrival, struct error *error)
 {
     struct covtrace *recorder = arrival->recorder;
@@ -129,7 +142,8 @@ static struct planned_assembly *plan(const struct arrival *arrival, struct error
     SCOPED(managed_lines_deinit) struct managed_lines lines = {0};
     struct planned_assembly *planned = memory_allocate(1, sizeof(*planned));
     if (find_lines(arrival, &lines, error) ||
-        managed_plan_init(&planned->plan, &arrival->assembly, &lines, &options, error)) {
+        managed_plan_init(&planned->plan, &arrival->assembly, &lines, &options, error) ||
+        check_size(arrival, &planned->plan, error)) {
         planned_assembly_free(planned);
         return NULL;
     }

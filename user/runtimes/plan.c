@@ -277,7 +277,8 @@ static void add_methods(struct planner *planner)
     for (planner->row = 1; planner->row <= count && !is_too_large(planner); planner->row++) {
         if (!assembly_has_body(planner->assembly, planner->row))
             continue;
-        bool is_readable = assembly_read_body(planner->assembly, planner->row, &planner->body);
+        bool is_readable =
+            cil_read_body(&planner->body, assembly_find_body(planner->assembly, planner->row));
         add_method(planner, is_readable);
         planner->address +=
             is_readable ? reader_left(&planner->body.code) + reader_left(&planner->body.clauses)

@@ -35,19 +35,24 @@ struct header {
 };
 _Static_assert(sizeof(struct header) == 20, "fixed layout");
 
-static void read_environment(struct diagnostics *client, pid_t thread)
+/* The value of a variable that the process started with, or "". */
+static const char *find_variable(const struct diagnostics *client, const char *prefix,
+                                 const char *name)
 {
-    SCOPED_DESCRIPTOR int file = process_open(thread, "environ", O_RDONLY);
-    size_t size = 0;
-    SCOPED_MEMORY char *text = file_read(file, ENVIRONMENT_LIMIT, &size);
-    for (struct reader rest = reader_make(text, size); reader_left(&rest);) {
-        const char *variable = reader_string(&rest), *setting = strchr(variable, '_') ?: "";
-        if (text_starts_with(variable, "TMPDIR=/") && !client->folder)
-            client->folder = string_copy(variable + strlen("TMPDIR="));
-        client->is_disabled |= strcmp(setting, "_EnableDiagnostics=0") == 0 ||
-                               strcmp(setting, "_EnableDiagnostics_IPC=0") == 0;
+    SCOPED_MEMORY char *start = string_format("%s%s=", prefix, name);
+    struct reader rest = reader_make(client->environment, client->environment_size);
+    while (reader_left(&rest)) {
+        const char *variable = reader_string(&rest);
+        if (text_starts_with(variable, start))
+            return variable + strlen(start);
     }
-    client->folder = client->folder ?: string_copy("/tmp");
+    return "";
+}
+
+bool diagnostics_is_off(const struct diagnostics *client, const char *setting)
+{
+    const char *value = find_variable(client, "DOTNET_", setting);
+    return strcmp(*value ? value : find_variable(client, "COMPlus_", setting), "0") == 0;
 }
 
 int diagnostics_init(struct diagnostics *client, pid_t pid, struct error *error)
@@ -60,7 +65,10 @@ int diagnostics_init(struct diagnostics *client, pid_t pid, struct error *error)
     if (process_read_status(pid, &status) ||
         (client->root = process_open(thread, "root", O_PATH)) < 0)
         return fail_errno(error, "cannot read process %d", pid);
-    read_environment(client, thread);
+    SCOPED_DESCRIPTOR int environment = process_open(thread, "environ", O_RDONLY);
+    client->environment = file_read(environment, ENVIRONMENT_LIMIT, &client->environment_size);
+    const char *folder = find_variable(client, "", "TMPDIR");
+    client->folder = *folder == '/' ? folder : "/tmp";
     client->path = string_format("%s/dotnet-diagnostic-%d-%" PRIu64 "-socket", client->folder,
                                  process_inner_pid(pid), status.start_ticks);
     int64_t age =
@@ -72,7 +80,7 @@ int diagnostics_init(struct diagnostics *client, pid_t pid, struct error *error)
 void diagnostics_deinit(struct diagnostics *client)
 {
     guard_close(&client->root);
-    free(client->folder);
+    free(client->environment);
     free(client->path);
     *client = (struct diagnostics){.root = -1};
 }
@@ -123,7 +131,8 @@ static int connect_patiently(const struct diagnostics *client, int64_t deadline,
             return connection;
         if (process_check(client->pid, error))
             return -1;
-        if (client->is_disabled)
+        if (diagnostics_is_off(client, "EnableDiagnostics") ||
+            diagnostics_is_off(client, "EnableDiagnostics_IPC"))
             return fail(error, ERROR_NOT_PERMITTED,
                         "process %d runs .NET with diagnostics disabled; start it without "
                         "DOTNET_EnableDiagnostics=0",

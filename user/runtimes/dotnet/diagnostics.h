@@ -17,9 +17,10 @@ enum diagnostics_command {
 struct diagnostics {
     pid_t pid;
     int root;
-    char *folder; /* the process's temporary folder, as it sees it */
-    char *path;   /* of the socket */
-    bool is_disabled;
+    char *environment;
+    size_t environment_size;
+    const char *folder;    /* the process's temporary folder, as it sees it */
+    char *path;            /* of the socket */
     int64_t patient_until; /* a runtime that is starting may not be listening yet */
 };
 
@@ -31,6 +32,9 @@ struct diagnostics_reply {
 
 int diagnostics_init(struct diagnostics *client, pid_t pid, struct error *error);
 void diagnostics_deinit(struct diagnostics *client);
+
+/* Whether the process started with DOTNET_`setting`=0. */
+bool diagnostics_is_off(const struct diagnostics *client, const char *setting);
 
 /* A payload is an stb_ds array. */
 void payload_put(uint8_t **payload, uint64_t number, size_t size);

@@ -1,5 +1,6 @@
 /* .NET: has CoreCLR load the agent, at its start or through its diagnostics socket. */
-#include <errno.h>
+#include <poll.h>
+#include <sys/param.h>
 #include <sys/pidfd.h>
 
 #include "base/channel.h"
@@ -12,8 +13,12 @@
 #include "user/runtimes/staging.h"
 
 #define LIBRARY_NAME "libcovtrace-coreclr.so"
+#define NOT_SUPPORTED 0x80131515U
+#define NOT_INITIALIZED 0x80131371U
+#define NOT_YET_AVAILABLE 0x8013135bU
 
 enum {
+    RETRY_MILLISECONDS = 20,
     OLDEST_VERSION = 8,
     PROCESS_INFO_HEAD_SIZE = 24,
     PROCESS_INFO_VERSION_INDEX = 4,
@@ -31,9 +36,9 @@ static const struct {
     {0x8007007e, ERROR_NOT_PERMITTED,
      "it could not load the library from its temporary folder; see that its security policy "
      "allows that"},
-    {0x80131371, ERROR_TIMED_OUT, "its runtime has not finished starting; try again"},
-    {0x8013135b, ERROR_TIMED_OUT, "its runtime has not finished starting; try again"},
-    {0x80131515, ERROR_NOT_PERMITTED,
+    {NOT_INITIALIZED, ERROR_TIMED_OUT, "its runtime has not finished starting; try again"},
+    {NOT_YET_AVAILABLE, ERROR_TIMED_OUT, "its runtime has not finished starting; try again"},
+    {NOT_SUPPORTED, ERROR_NOT_PERMITTED,
      "its profiler diagnostics are disabled; start it without DOTNET_EnableDiagnostics_Profiler=0"},
     {0x800705b4, ERROR_TIMED_OUT, "a garbage collection did not end in time; raise --timeout"},
     {AGENT_CANNOT_REWRITE, ERROR_NOT_PERMITTED,
@@ -105,6 +110,16 @@ static int explain(pid_t pid, uint32_t result, struct error *error)
                 result);
 }
 
+/* Some runtimes take an agent despite these settings, and then rewrite only some methods. */
+static int check_settings(const struct diagnostics *client, struct error *error)
+{
+    if (diagnostics_is_off(client, "EnableDiagnostics_Profiler"))
+        return explain(client->pid, NOT_SUPPORTED, error);
+    return diagnostics_is_off(client, "ProfAPI_RejitOnAttach")
+               ? explain(client->pid, AGENT_CANNOT_REWRITE, error)
+               : 0;
+}
+
 static bool is_ascii(const char *text)
 {
     while (*text > 0)
@@ -117,7 +132,8 @@ static int load_agent(pid_t pid, int64_t deadline, struct error *error)
     SCOPED(diagnostics_deinit) struct diagnostics client;
     SCOPED(placement_deinit) struct placement library = {0};
     SCOPED_MEMORY struct diagnostics_reply *reply = memory_allocate(1, sizeof(*reply));
-    if (diagnostics_init(&client, pid, error) || check_version(&client, reply, deadline, error) ||
+    if (diagnostics_init(&client, pid, error) || check_settings(&client, error) ||
+        check_version(&client, reply, deadline, error) ||
         placement_init(&library, client.root, is_ascii(client.folder) ? client.folder : NULL,
                        &dotnet_runtime.library, error))
         return -1;
@@ -127,11 +143,15 @@ static int load_agent(pid_t pid, int64_t deadline, struct error *error)
     payload_put_text(&payload, library.path);
     payload_put(&payload, sizeof(uint32_t), 4);
     payload_put(&payload, MANAGED_VERSION, sizeof(uint32_t));
-    SCOPED_DESCRIPTOR int connection =
-        diagnostics_call(&client, DIAGNOSTICS_ATTACH_PROFILER, payload, reply, deadline, error);
-    if (connection < 0)
-        return -1;
-    return reply->failure ? explain(pid, reply->failure, error) : 0;
+    for (;; poll(NULL, 0, RETRY_MILLISECONDS)) {
+        SCOPED_DESCRIPTOR int connection =
+            diagnostics_call(&client, DIAGNOSTICS_ATTACH_PROFILER, payload, reply, deadline, error);
+        if (connection < 0)
+            return -1;
+        bool is_starting = reply->failure == NOT_INITIALIZED || reply->failure == NOT_YET_AVAILABLE;
+        if (!is_starting || clock_now() >= MIN(deadline - SECOND, client.patient_until + SECOND))
+            return reply->failure ? explain(pid, reply->failure, error) : 0;
+    }
 }
 
 /* Whether an agent is resident, and if so its version and the number of its door. */
