@@ -31,15 +31,6 @@ static void check_rewritten(const struct rewritten *rewritten)
     assert(end == reader_left(&body.code));
 }
 
-/* From the method's header on, as the runtime would hand it over. */
-static struct reader body_of(const struct assembly *assembly, uint32_t row)
-{
-    struct cil_body body;
-    assembly_read_body(assembly, row, &body);
-    bool is_fat = (body.flags & 3) == (CIL_FAT_HEADER & 3);
-    return reader_from(assembly->file, body.code.at - assembly->file.at - (is_fat ? 12 : 1));
-}
-
 static void rewrite(const struct assembly *assembly, const struct managed_plan *plan, bool counts)
 {
     SCOPED_MEMORY uint64_t *counters = memory_allocate(arrlenu(plan->slots), sizeof(*counters));
@@ -53,7 +44,7 @@ static void rewrite(const struct assembly *assembly, const struct managed_plan *
         uint32_t row = method->token - (TABLE_METHOD << TOKEN_TABLE_SHIFT);
         struct rewrite_options options = {&tracked, method, counts, NULL};
         SCOPED(rewritten_deinit) struct rewritten rewritten = {0};
-        if (rewrite_method(&rewritten, body_of(assembly, row), &options))
+        if (rewrite_method(&rewritten, assembly_find_body(assembly, row), &options))
             check_rewritten(&rewritten);
     }
 }
