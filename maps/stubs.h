@@ -20,12 +20,20 @@ struct arena_header {
     __u32 patches, patch_count; /* the first is an offset in the arena */
 };
 
+/* What a stub has put aside at a place. */
+enum arena_saved {
+    SAVED_FLAGS = 1,       /* as the word that the stack pointer points at */
+    SAVED_RAX = 2,         /* likewise */
+    SAVED_FLAGS_IN_AH = 4, /* the lowest eight */
+    SAVED_OVERFLOW_IN_AL = 8,
+};
+
 /* From `at` to the next place, the stub stands for the module's code from `original` on. */
 struct arena_place {
     __u32 at;
     __u32 original;
-    __u16 pushed;       /* how far the stack pointer lies below the original code's */
-    __u16 flags_pushed; /* the flags are the word that it points at */
+    __u16 pushed; /* how far the stack pointer lies below the original code's */
+    __u16 saved;  /* enum arena_saved */
 };
 
 #define PATCH_SIZE_LIMIT 5

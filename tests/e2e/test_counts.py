@@ -1,7 +1,5 @@
 """--counts: exact through the change from probes to stubs, and harmless to the target."""
 
-import os
-import signal
 import subprocess
 
 import pytest
@@ -122,12 +120,13 @@ def test_nothing_is_injected_unless_hot_code_is_counted(start, attach, options):
 def test_signal_frames_follow_the_code_in_and_out(start, attach, toolchain):
     target = start(build("counts/interrupted.c", toolchain))
     target.ask("park")
-    recording = attach(target.pid, "--counts")
-    wait_until(lambda: target.ask("heat") and has_stubs(target.pid), "stubs")
-    target.ask("go")
-    target.ask("park")
-    recording.stop()
-    check_restored(target)
+    for _ in range(4):
+        recording = attach(target.pid, "--counts")
+        wait_until(lambda: target.ask("heat") and has_stubs(target.pid), "stubs")
+        target.ask("go")
+        target.ask("park")
+        recording.stop()
+        check_restored(target)
     target.ask("go")
     assert target.finish() == "right\n"
 
@@ -148,28 +147,6 @@ def test_a_seccomp_filter_is_obeyed(start, attach, number):
     assert "got no stubs" in summary
     assert 1000 < int(calls(CROWD)["round_of"].removeprefix("at least ")) < MANY
     assert "over_budget" in {edge.get("reason") for each in edges(CROWD).values() for edge in each}
-
-
-@pytest.mark.stubs
-def test_stubs_outlive_a_killed_keeper_until_the_next_attach(start, attach):
-    target = start(build(CROWD))
-    recording = attach(target.pid, "--counts")
-    target.ask(f"threads {MANY}")
-    [keeper] = keepers_of(target.pid)
-    wait_until(lambda: len(os.listdir(f"/proc/{keeper}/task")) <= 2 + os.cpu_count(), "the closers")
-    recording.process.kill()
-    os.kill(keeper, signal.SIGKILL)
-    wait_until(lambda: has_exited(keeper), "the keeper's end")
-    assert has_stubs(target.pid)
-    target.ask(f"children {MANY}")
-
-    recording = attach(target.pid)
-    assert not has_stubs(target.pid)
-    target.ask("alone 4")
-    recording.stop()
-    check_restored(target)
-    target.finish()
-    assert "hit" in covtrace("report", "--format", "json").stdout
 
 
 def test_a_killed_recorder_leaves_no_stubs(start, attach):

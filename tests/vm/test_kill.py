@@ -12,10 +12,12 @@ from pathlib import Path
 
 import pytest
 from support.commands import wait_until
+from support.coverage import read_coverage
 from support.programs import build
 from support.targets import changed_bytes, has_exited, has_stubs, keepers_of
 
 pytestmark = pytest.mark.root
+KILLS = int(os.environ.get("KILLS", 0))
 OPTIONS = ["-d", "100ms", "--function", "mix1*", "--function", "work"]
 COUNTING = [*OPTIONS, "--counts", "--branches", "-d", "300ms"]
 
@@ -48,7 +50,7 @@ def test_every_target_outlives_sigkill(start, attach, capsys, victims, share, op
     target.finish()
 
     moments = random.Random(victims)
-    kills = int(os.environ.get("KILLS", 0)) // share
+    kills = KILLS // share
     trapping = 0
     for number in range(kills):
         target = start(program, *["fork"] * (number % 2))
@@ -81,9 +83,33 @@ def test_every_target_outlives_sigkill(start, attach, capsys, victims, share, op
 @pytest.mark.stubs
 def test_stubs_come_and_go_on_a_busy_target(start, attach):
     target = start(build("busy.c"), "fork", env={**os.environ, "PAUSE": "5000"})
-    for _ in range(int(os.environ.get("KILLS", 0)) // 2 or 1):
+    for _ in range(KILLS // 2 or 1):
         recording = attach(target.pid, "--counts", "--branches", "--function", "mix10*")
         wait_until(lambda: has_stubs(target.pid), "stubs")
         recording.stop()
         assert not is_armed(target.pid) and not has_stubs(target.pid)
     assert target.finish() == "right\n"
+
+
+@pytest.mark.stubs
+def test_stubs_outlive_a_killed_keeper_until_the_next_attach(start, attach):
+    target = start(build("counts/crowd.c"))
+    recording = attach(target.pid, "--counts")
+    target.ask("threads 200000")
+    assert has_stubs(target.pid)
+    if KILLS:
+        [keeper] = keepers_of(target.pid)
+        os.kill(keeper, signal.SIGKILL)
+        recording.process.communicate()
+        wait_until(lambda: has_exited(keeper), "the keeper's end")
+        assert has_stubs(target.pid)
+    else:
+        recording.stop()
+    target.ask("children 200000")
+
+    recording = attach(target.pid)
+    assert not has_stubs(target.pid)
+    target.ask("alone 4")
+    recording.stop()
+    assert not is_armed(target.pid) and read_coverage().functions["quarter"]
+    target.finish()

@@ -63,7 +63,7 @@ int remote_unmap(struct remote *remote, uint64_t address, size_t size);
 
 /* Where a thread will go on: when it is released, or when one of its signal handlers returns. */
 struct resumption {
-    uint64_t ip, sp, flags;
+    uint64_t ip, sp, flags, rax;
 };
 
 /* What `move` changes is written back. Returning false stops the visit, and makes it fail. */

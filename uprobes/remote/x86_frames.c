@@ -15,6 +15,7 @@ enum {
     SEARCH_WORDS = 1 << 15, /* handlers that use more stack than this are missed */
     STACK_LIMIT = 4,        /* a handler on an alternate stack leads to another */
     /* In words from the segments. */
+    FRAME_RAX = -5,
     FRAME_SP = -3,
     FRAME_IP = -2,
     FRAME_FLAGS = -1,
@@ -30,19 +31,21 @@ struct visit {
 
 static int move_frame(const struct visit *visit, uint64_t *segments, uint64_t address)
 {
-    struct resumption before = {segments[FRAME_IP], segments[FRAME_SP], segments[FRAME_FLAGS]};
+    struct resumption before = {segments[FRAME_IP], segments[FRAME_SP], segments[FRAME_FLAGS],
+                                segments[FRAME_RAX]};
     struct resumption after = before;
     if (!visit->move(&after, visit->context))
         return -1;
     if (after.ip == before.ip)
         return 0;
+    segments[FRAME_RAX] = after.rax;
     segments[FRAME_SP] = after.sp;
     segments[FRAME_IP] = after.ip;
     segments[FRAME_FLAGS] = after.flags;
     if (segments[FRAME_FAULT_ADDRESS] == before.ip)
         segments[FRAME_FAULT_ADDRESS] = after.ip;
-    return remote_write(visit->remote, address + (int64_t)FRAME_SP * WORD, segments + FRAME_SP,
-                        (size_t)(FRAME_FAULT_ADDRESS - FRAME_SP + 1) * WORD);
+    return remote_write(visit->remote, address + (int64_t)FRAME_RAX * WORD, segments + FRAME_RAX,
+                        (size_t)(FRAME_FAULT_ADDRESS - FRAME_RAX + 1) * WORD);
 }
 
 /* The read ends by itself at the guard page of the next stack, or where the memory does. */
@@ -53,7 +56,7 @@ static int move_frames(const struct visit *visit, pid_t thread, uint64_t pointer
         struct iovec here = {visit->words, (size_t)SEARCH_WORDS * WORD};
         struct iovec there = {(void *)start, here.iov_len}; /* NOLINT(performance-*) */
         ssize_t count = process_vm_readv(thread, &here, 1, &there, 1, 0) / WORD;
-        for (ssize_t index = -FRAME_SP; index + FRAME_FAULT_ADDRESS < count; index++) {
+        for (ssize_t index = -FRAME_RAX; index + FRAME_FAULT_ADDRESS < count; index++) {
             uint64_t *segments = &visit->words[index];
             if (*segments != SEGMENTS)
                 continue;
@@ -69,7 +72,7 @@ static int move_frames(const struct visit *visit, pid_t thread, uint64_t pointer
 static int move_thread(const struct visit *visit, struct remote_thread *thread)
 {
     struct user_regs_struct *registers = &thread->registers;
-    struct resumption place = {registers->rip, registers->rsp, registers->eflags};
+    struct resumption place = {registers->rip, registers->rsp, registers->eflags, registers->rax};
     if (!thread->stop || !visit->move(&place, visit->context))
         return -1;
     if (place.ip == registers->rip)
@@ -77,6 +80,7 @@ static int move_thread(const struct visit *visit, struct remote_thread *thread)
     registers->rip = place.ip;
     registers->rsp = place.sp;
     registers->eflags = place.flags;
+    registers->rax = place.rax;
     return (int)ptrace(PTRACE_SETREGS, thread->id, NULL, registers);
 }
 

@@ -8,7 +8,7 @@
 
 enum {
     /* For each block and outcome. */
-    PLACES_EACH = 6,
+    PLACES_EACH = 8,
     PATCHES_EACH = 2,
     CODE_EACH = 48,
     SPARE_COUNT = 16384, /* for the tails that threads are moved to */
@@ -61,12 +61,12 @@ uint32_t arena_add(struct arena *arena, struct arena_part *part, const void *byt
     return take(part->next, part->next + size);
 }
 
-void arena_add_place(struct arena *arena, uint32_t original, uint16_t pushed, bool flags_pushed)
+void arena_add_place(struct arena *arena, uint32_t original, uint16_t pushed, uint16_t saved)
 {
-    struct arena_place place = {arena->code.next, original, pushed, flags_pushed};
+    struct arena_place place = {arena->code.next, original, pushed, saved};
     const struct arena_place *last = arena->all_places ? &arrlast(arena->all_places) : NULL;
     if (last && last->original + (place.at - last->at) == original && last->pushed == pushed &&
-        last->flags_pushed == flags_pushed)
+        last->saved == saved)
         return;
     arena_add(arena, &arena->places, &place, sizeof(place));
     if (!arena->is_full)

@@ -36,7 +36,7 @@ void arena_deinit(struct arena *arena);
 uint32_t arena_add(struct arena *arena, struct arena_part *part, const void *bytes, size_t size);
 
 /* Says what the code that is added next stands for. */
-void arena_add_place(struct arena *arena, uint32_t original, uint16_t pushed, bool flags_pushed);
+void arena_add_place(struct arena *arena, uint32_t original, uint16_t pushed, uint16_t saved);
 
 /* Brings the header up to date. */
 void arena_publish(struct arena *arena);

@@ -203,9 +203,9 @@ static bool move_out_of_stub(struct resumption *resumption, void *context)
         at < departure->header.size ? arena_find_place(departure->places, at) : NULL;
     if (!place)
         return true;
-    if (place->flags_pushed)
-        remote_read(departure->remote, resumption->sp, &resumption->flags, sizeof(uint64_t));
-    resumption->sp += place->pushed;
+    uint64_t top = 0;
+    remote_read(departure->remote, resumption->sp, &top, sizeof(top));
+    stub_step_back(resumption, place, top);
     resumption->ip = departure->header.bias + (int32_t)place->original + (at - place->at);
     return true;
 }

@@ -59,6 +59,9 @@ bool stub_emit_patches(struct stub *stub, struct arena *arena);
 /* Where a trampoline at `address` leads. */
 uint64_t stub_follow(const struct arena_patch *trampoline, uint64_t address);
 
+/* Takes back what a stub has put aside at a place. `top` is the word at the stack pointer. */
+void stub_step_back(struct resumption *resumption, const struct arena_place *place, uint64_t top);
+
 /* Makes the arena's counting safe for several threads. Its stubs may be running. */
 void stub_make_atomic(struct arena *arena);
 

@@ -59,10 +59,9 @@ static void record(struct copier *copier, uint32_t original, uint32_t counter, b
                    bool keeps_flags)
 {
     if (keeps_flags)
-        write_flags_push(&copier->writer, original);
-    write_record(&copier->writer, original, counter, counts);
-    if (keeps_flags)
-        write_flags_pop(&copier->writer, original);
+        write_count_keeping_flags(&copier->writer, original, counter);
+    else
+        write_record(&copier->writer, original, counter, counts);
 }
 
 static void record_before(struct copier *copier, uint32_t original, uint32_t counter, bool counts)

@@ -12,9 +12,8 @@ enum {
 
 struct writer {
     struct arena *arena;
-    uint16_t pushed; /* by write_return_address(), until the caller clears it */
-    bool flags_pushed;
-    bool failed; /* something is out of reach */
+    uint16_t pushed, saved; /* as in the places of what is written next */
+    bool failed;            /* something is out of reach */
 };
 
 uint32_t write_bytes(struct writer *writer, uint32_t original, const void *bytes, size_t size);
@@ -32,9 +31,10 @@ int64_t writer_locate(const struct writer *writer, int64_t offset);
 /* Increments a counter, which changes the flags, or sets it to 1, which does not. */
 void write_record(struct writer *writer, uint32_t original, uint32_t counter, bool counts);
 
-/* Both step over the red zone. */
+/* These step over the red zone. The first increments a counter, and is the quicker. */
+void write_count_keeping_flags(struct writer *writer, uint32_t original, uint32_t counter);
 void write_flags_push(struct writer *writer, uint32_t original);
 void write_flags_pop(struct writer *writer, uint32_t original);
 
-/* Pushes the address that a call at `original`, of `size` bytes, returns to. */
+/* Pushes the address that a call at `original`, of `size` bytes, returns to. It stays `pushed`. */
 void write_return_address(struct writer *writer, uint32_t original, uint32_t size);
