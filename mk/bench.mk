@@ -3,3 +3,9 @@
 .PHONY: bench
 bench: all ## time covtrace beside native runs and kcov; ONLY='lua redis' selects parts
 	COVTRACE_BUILD=$(abspath $(BUILD)) PYTHONPATH=tests $(PYTHON) -B -P tests/bench/recording.py $(ONLY)
+
+.PHONY: bench-counts
+bench-counts: all ## time --counts and --branches beside native runs, gcov and bpftrace
+	mk/install-packages bpftrace
+	COVTRACE_BUILD=$(abspath $(BUILD)) PYTHONPATH=tests:tests/bench $(PYTHON) -B -P \
+		tests/bench/counts.py $(ONLY)

@@ -19,8 +19,8 @@ test-sanitized: ## run the unit tests under ASan and UBSan
 	$(MAKE) BUILD=$(BUILD)/sanitized CFLAGS='$(SANITIZERS)' test-unit
 
 test-e2e: all ## run the end-to-end tests; ONLY=WORD selects some
-	COVTRACE_BUILD=$(abspath $(BUILD)) $(PYTHON) -B -m pytest -c tests/pytest.ini -n 2 tests/e2e \
-		$(if $(ONLY),-k '$(ONLY)')
+	COVTRACE_BUILD=$(abspath $(BUILD)) $(PYTHON) -B -m pytest -c tests/pytest.ini -n 2 \
+		--timeout 900 tests/e2e $(if $(ONLY),-k '$(ONLY)')
 
 test-soak: ## attach and detach a thousand times, with and without counts
 	TEST_CYCLES=1000 $(MAKE) test-e2e ONLY=many_attaches

@@ -107,12 +107,12 @@ def cpython(spawn):
     print(f"CPython, {blocks} blocks: armed in {median(times):.2f} s, stopped in {stop:.2f} s")
 
 
-def settled(spawn, name, server, measure, rounds=ROUNDS):
+def settled(spawn, name, server, measure, rounds=ROUNDS, options=()):
     """Alternates untraced and warmed-up traced runs, so that drift falls on both alike."""
     untraced, traced, traps = [], [], []
     for _ in range(rounds):
         untraced.append(measure())
-        recording = Attachment(spawn, server.pid)
+        recording = Attachment(spawn, server.pid, *options)
         measure()
         traps.append(traps_during(server.pid, lambda: traced.append(measure())))
         recording.stop()
@@ -130,13 +130,13 @@ def redis(spawn):
     settled(spawn, "Redis, requests/s", server, lambda: server.result(server.load(200000))[0], 15)
 
 
-def latency(spawn):
+def latency(spawn, *options):
     server = Redis(spawn)
     worst = {"untraced": [], "attach and detach": []}
     for _ in range(ROUNDS):
         worst["untraced"].append(server.result(server.load(400000))[1])
         load = server.load(400000)
-        covtrace("-p", server.pid, "-d", "300ms")
+        covtrace("-p", server.pid, "-d", "300ms", *options)
         wait_for_keepers()
         assert load.poll() is None, "the load ended before the detach did"
         worst["attach and detach"].append(server.result(load)[1])
@@ -191,11 +191,16 @@ def marks(spawn):
 
 PARTS = [small, lua, sqlite, cpython, redis, latency, nginx, postgresql, marks]
 
-if __name__ == "__main__":
-    for part in PARTS:
+
+def run_parts(parts):
+    for part in parts:
         if part.__name__ in sys.argv[1:] or len(sys.argv) == 1:
             with tempfile.TemporaryDirectory() as folder, spawning() as start:
                 os.chmod(folder, 0o777)
                 os.chdir(folder)
                 part(start)
                 sys.stdout.flush()
+
+
+if __name__ == "__main__":
+    run_parts(PARTS)

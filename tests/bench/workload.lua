@@ -1,4 +1,5 @@
 -- About half a second of mixed work, so that much of the interpreter and its libraries runs.
+-- An argument multiplies it.
 local function strings(round)
     local words = {}
     for word in ("the quick brown fox %d jumps"):format(round):rep(20, " "):gmatch("%w+") do
@@ -26,7 +27,7 @@ local function compile(round)
 end
 
 local total = 0
-for round = 1, 5200 do
+for round = 1, 5200 * (arg[1] or 1) do
     total = total + strings(round) + closures(round) + compile(round)
 end
 print(total)
