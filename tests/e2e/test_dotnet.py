@@ -13,6 +13,7 @@ from support.commands import covtrace, wait_until
 from support.coverage import check_lines, read_coverage
 from support.managed import (
     DOTNET,
+    DOTNET_ROOT,
     SOURCES,
     build_dotnet,
     build_emitted,
@@ -113,6 +114,33 @@ def test_code_that_an_attach_cannot_reach_is_unobserved(start, attach):
         assert [state_of(name) for name in ("Main", "Spin", "InSpin")] == [None] * 3
         assert [state_of(name) for name in ("Generic`1", "InExpression")] == [None] * 2
         assert "inlined into dynamic code" in summary
+
+
+@pytest.mark.parametrize("begins", ["before", "during"])
+def test_a_loop_is_optimised_across_the_start_or_the_end_of_a_recording(start, attach, begins):
+    target = start(DOTNET, build_dotnet("Worker"))
+    if begins == "before":
+        target.ask("ascend")
+    recording = attach(target.pid, "--counts")
+    if begins == "during":
+        target.ask("ascend")
+        recording.stop()
+    assert target.ask("summit") == "999999"
+    if begins == "before":
+        recording.stop()
+        assert reported_counts("Worker.cs")[1]["Fixture.Worker::Step(int)"] == 999998
+
+
+def test_a_launch_runs_as_the_user_who_typed_sudo(open_folder):
+    os.mkdir("lib")
+    script = f"mount --rbind {DOTNET_ROOT.parent} lib && exec {COVTRACE} -- lib/dotnet/dotnet $0"
+    subprocess.run(
+        ["unshare", "--mount", "sh", "-c", script, copy_here(build_dotnet("Worker"))],
+        env={**os.environ, "SUDO_UID": "65534", "SUDO_GID": "65534"},
+        input=b"first\n",
+        check=True,
+    )
+    check_lines(WORKER, "first")
 
 
 def test_a_fresh_process_has_nothing_else_unobserved(start, attach):

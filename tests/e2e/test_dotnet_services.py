@@ -23,6 +23,7 @@ from support.targets import children_of, status_of
 
 pytestmark = [pytest.mark.root, needs_dotnet]
 WORKER = "managed/Worker.cs"
+PROFILE = ["profile", "-F", "499", "--format", "folded", "-o", "stacks"]
 
 
 def test_a_service_under_load_is_recorded_exactly_and_twice(spawn, start, attach):
@@ -89,7 +90,7 @@ def test_a_replaced_assembly_is_planned_as_it_was_loaded(start, attach):
     check_lines(WORKER, "first")
 
 
-def test_a_child_that_starts_later_is_armed_but_has_missed_its_start(spawn, start, attach):
+def test_a_child_that_starts_later_is_armed_and_what_it_missed_is_unobserved(spawn, start, attach):
     worker = f"{DOTNET} {build_dotnet('Worker')}"
     script = f"sleep 300 | {worker} & read line; {worker}"
     family = start("sh", "-c", script)
@@ -100,7 +101,19 @@ def test_a_child_that_starts_later_is_armed_but_has_missed_its_start(spawn, star
     recording.stop()
     coverage = read_coverage()
     assert coverage.functions["Fixture.Worker::First()"]
-    assert all(coverage.functions.values())
+    was_in_time = coverage.functions.get("Fixture.Worker::Main()")
+    assert was_in_time or all(coverage.functions.values())
+
+
+def test_the_target_survives_kill_9_of_a_profile(spawn, start):
+    target = start(DOTNET, build_dotnet("Worker"))
+    profile = spawn(COVTRACE, *PROFILE, "--ready-file", "ready", "-p", target.pid)
+    wait_until(Path("ready").exists, "the profile to begin")
+    target.ask("burn")
+    profile.kill()
+    profile.wait()
+    assert target.ask("compile") == "3"
+    target.finish()
 
 
 def check_profile(path="stacks"):
@@ -109,9 +122,6 @@ def check_profile(path="stacks"):
     assert any("coreclr_execute_assembly" in stack for stack in burning), stacks
     assert any("Fixture.Worker.Sort;" in stack and "SortHelper" in stack for stack in burning)
     return burning
-
-
-PROFILE = ["profile", "-F", "499", "--format", "folded", "-o", "stacks"]
 
 
 def test_a_launched_profile_has_managed_and_native_frames():

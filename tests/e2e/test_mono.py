@@ -2,12 +2,22 @@
 
 import os
 import signal
+import subprocess
 from pathlib import Path
 
 import pytest
 from support.commands import covtrace
 from support.coverage import read_coverage
-from support.managed import build_mono, check_counts, needs_mono, reported_counts
+from support.managed import (
+    DOTNET,
+    SOURCES,
+    build_mono,
+    check_counts,
+    compiler,
+    needs_dotnet,
+    needs_mono,
+    reported_counts,
+)
 from support.programs import COVTRACE
 from support.targets import children_of
 
@@ -22,6 +32,16 @@ def test_sequence_points_are_counted_exactly(kind):
     calls = check_counts("Counted.cs", 2, as_flags=not options)
     assert calls["Counted::Small(int)"] == (2000 if options else 1)
     assert calls["Counted::Idle()"] == 0
+
+
+@needs_dotnet
+def test_a_portable_pdb_serves_too():
+    libraries = [f"-r:/usr/lib/mono/4.5/{name}.dll" for name in ("mscorlib", "System")]
+    flags = ["-nologo", "-noconfig", "-debug:portable", *libraries]
+    subprocess.run([DOTNET, compiler(), *flags, SOURCES / "Counted.cs"], check=True)
+    result = covtrace("--counts", "--branches", "--", "mono", "Counted.exe", input="run\n")
+    assert "Mono counts no branches" in result.stderr and "left out: /" not in result.stderr
+    check_counts("Counted.cs")
 
 
 def test_an_unhandled_exception_loses_nothing():

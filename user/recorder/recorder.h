@@ -62,12 +62,11 @@ struct covtrace {
     struct ring_buffer *entries;
     struct stacks *stacks;
     struct runtimes *runtimes;
-    atomic_bool has_managed_code;
     struct descriptors maps; /* by enum start_descriptor */
     pthread_t thread;
     bool started, stopped;
     bool interrupted; /* stopped before it had ended by itself */
-    atomic_bool cancelled;
+    atomic_bool cancelled, has_managed_code;
     int phases[COVTRACE_ENDED + 1]; /* eventfds */
     pthread_mutex_t mark_lock;
 

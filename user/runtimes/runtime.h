@@ -25,7 +25,7 @@ struct agent_library {
 struct managed_runtime {
     const char *name;
     struct agent_library library;
-    /* Lists end with NULL. Globs match a path. */
+    /* Lists end with NULL. A glob with no "/" matches the name of a file. */
     const char *const *host_signs;   /* texts near the start of a program that only hosts it */
     const char *const *mapped_signs; /* globs for what a process maps while the runtime is in it */
     const char *const *own_files;    /* globs for its native libraries */

@@ -8,10 +8,14 @@
 #include <sys/random.h>
 #include <sys/stat.h>
 #include <sys/statvfs.h>
+#include <zlib.h>
 
 #include "base/file.h"
 #include "base/memory.h"
+#include "base/text.h"
 #include "user/recorder/launch.h"
+
+#define CACHE "/var/cache/covtrace"
 
 enum {
     READABLE = 0555,
@@ -74,8 +78,7 @@ void placement_deinit(struct placement *placement)
 {
     if (!placement->path)
         return;
-    if (unlinkat(placement->parent, basename(placement->path), 0))
-        unlinkat(placement->parent, basename(placement->path), AT_REMOVEDIR);
+    unlinkat(placement->parent, basename(placement->path), 0);
     close(placement->parent);
     free(take(placement->path, NULL));
 }
@@ -86,33 +89,68 @@ static int open_folder(const struct placement *placement)
                   O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC);
 }
 
-int staging_init(struct staging *staging, const struct managed_runtime *only, bool is_profile,
-                 struct error *error)
+static void empty_folder(const struct placement *placement)
 {
+    SCOPED_DESCRIPTOR int folder = open_folder(placement);
+    for (const struct managed_runtime *const *row = managed_runtimes; *row; row++)
+        unlinkat(folder, (*row)->library.name, 0);
+}
+
+static int fill_folder(struct placement *placement, struct error *error)
+{
+    if (mkdir(CACHE, 0) == 0)
+        chmod(CACHE, PASSABLE);
     SCOPED_DESCRIPTOR int root = open("/", O_PATH | O_CLOEXEC);
-    if (placement_init(&staging->folder, root, NULL, NULL, error))
+    if (placement_init(placement, root, CACHE, NULL, error))
         return -1;
-    SCOPED_DESCRIPTOR int folder = open_folder(&staging->folder);
-    for (const struct managed_runtime *const *row = managed_runtimes; *row; row++) {
-        if (only && *row != only)
-            continue;
+    SCOPED_DESCRIPTOR int folder = open_folder(placement);
+    for (const struct managed_runtime *const *row = managed_runtimes; *row; row++)
         if (write_library(folder, (*row)->library.name, &(*row)->library) ||
             fchmod(folder, PASSABLE))
-            return fail_errno(error, "cannot write the agent into %s", staging->folder.path);
-        if ((*row)->prepare_launch(staging->folder.path, is_profile, &staging->variables, error))
-            return -1;
-    }
+            return fail_errno(error, "cannot write the agents into %s", placement->path);
     return 0;
 }
 
+/*
+ * A command may outlive covtrace and go on starting runtimes, so the cache keeps one folder for
+ * each build of the agents. Returns the folder to use.
+ */
+static char *keep_folder(struct placement *placement)
+{
+    if (!text_starts_with(placement->path, CACHE "/"))
+        return string_copy(placement->path);
+    unsigned long sum = 0;
+    for (const struct managed_runtime *const *row = managed_runtimes; *row; row++)
+        sum = crc32_z(sum, (const Bytef *)(*row)->library.start,
+                      (*row)->library.end - (*row)->library.start);
+    char *kept = string_format(CACHE "/agents-%08lx", sum);
+    if (rename(placement->path, kept)) {
+        empty_folder(placement);
+        rmdir(placement->path);
+    }
+    placement_deinit(placement);
+    return kept;
+}
+
+int staging_init(struct staging *staging, const struct managed_runtime *only, bool is_profile,
+                 struct error *error)
+{
+    if (fill_folder(&staging->folder, error))
+        return -1;
+    SCOPED_MEMORY char *folder = keep_folder(&staging->folder);
+    for (const struct managed_runtime *const *row = managed_runtimes; *row; row++)
+        if ((!only || *row == only) &&
+            (*row)->prepare_launch(folder, is_profile, &staging->variables, error))
+            return -1;
+    return 0;
+}
+
+/* A folder in /tmp stays, empty, so that nobody else can put libraries at the command's path. */
 void staging_deinit(struct staging *staging)
 {
     strings_free(take(staging->variables, NULL));
-    if (!staging->folder.path)
-        return;
-    SCOPED_DESCRIPTOR int folder = open_folder(&staging->folder);
-    for (const struct managed_runtime *const *row = managed_runtimes; *row; row++)
-        unlinkat(folder, (*row)->library.name, 0);
+    if (staging->folder.path)
+        empty_folder(&staging->folder);
     placement_deinit(&staging->folder);
 }
 

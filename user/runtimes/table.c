@@ -14,7 +14,7 @@ const struct managed_runtime *const managed_runtimes[] = {&dotnet_runtime, &mono
 static bool matches(const char *const *globs, const char *path)
 {
     for (; *globs; globs++)
-        if (fnmatch(*globs, path, 0) == 0)
+        if (fnmatch(*globs, strchr(*globs, '/') ? path : basename(path), 0) == 0)
             return true;
     return false;
 }

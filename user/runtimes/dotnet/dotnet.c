@@ -194,12 +194,12 @@ const struct managed_runtime dotnet_runtime = {
     .name = ".NET",
     .library = {LIBRARY_NAME, coreclr_agent, coreclr_agent_end},
     .host_signs = (const char *const[]){"hostfxr_main_startupinfo", "DotNetRuntimeInfo", NULL},
-    .mapped_signs = (const char *const[]){"*/libcoreclr.so", "/memfd:doublemapper", NULL},
+    .mapped_signs = (const char *const[]){"libcoreclr.so", "/memfd:doublemapper", NULL},
     .own_files =
-        (const char *const[]){"*/libcoreclr*.so", "*/libclr*.so", "*/libhostfxr.so",
-                              "*/libhostpolicy.so", "*/libSystem.*.so", "*/covtrace-agent-*", NULL},
-    .frameworks = (const char *const[]){"*/shared/Microsoft.*", "*/System.*.dll",
-                                        "*/Microsoft.*.dll", "*/FSharp.Core.dll", NULL},
+        (const char *const[]){"libcoreclr*.so", "libclr*.so", "libhostfxr.so", "libhostpolicy.so",
+                              "libSystem.*.so", "covtrace-agent-*", NULL},
+    .frameworks = (const char *const[]){"*/shared/Microsoft.*", "*/sdk/[1-9]*.*.[0-9][0-9][0-9]*/*",
+                                        "System.*.dll", "Microsoft.*.dll", "FSharp.Core.dll", NULL},
     .prepare_launch = prepare_launch,
     .attach = attach,
 };

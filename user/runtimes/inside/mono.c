@@ -175,11 +175,20 @@ static void *serve(void *context)
     return NULL;
 }
 
+/* A PDB is an image too. It comes and goes under a lock that copying needs, so it takes none here.
+ */
+static bool is_assembly(mono_image *image)
+{
+    return !mono_image_is_dynamic(image) && mono_image_get_table_rows(image, MONO_MODULE_TABLE);
+}
+
 static void on_image_loaded(void *context, mono_image *image)
 {
     (void)context;
+    if (!is_assembly(image))
+        return;
     HOLD(agent.link.lock);
-    if (agent.has_ended || mono_image_is_dynamic(image))
+    if (agent.has_ended)
         return;
     const struct tracked *assembly =
         link_track(&agent.link, (uintptr_t)image, 0, mono_image_get_filename(image));
@@ -196,6 +205,8 @@ static void on_image_loaded(void *context, mono_image *image)
 static void on_image_unloading(void *context, mono_image *image)
 {
     (void)context;
+    if (!is_assembly(image))
+        return;
     HOLD(agent.link.lock);
     let_go(image);
     link_forget(&agent.link, (uintptr_t)image);

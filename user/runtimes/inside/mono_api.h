@@ -11,6 +11,7 @@ typedef struct mono_code mono_code;
 
 enum {
     MONO_ON_ENTRY = 2,
+    MONO_MODULE_TABLE = 0,
 };
 
 /* The first fields of MonoProfilerCoverageData. */
@@ -37,6 +38,7 @@ void mono_profiler_set_runtime_shutdown_begin_callback(mono_profiler *, void (*)
 void mono_profiler_set_runtime_shutdown_end_callback(mono_profiler *, void (*)(void *));
 
 int32_t mono_image_is_dynamic(mono_image *);
+int mono_image_get_table_rows(mono_image *, int table);
 const char *mono_image_get_filename(mono_image *);
 mono_image *mono_class_get_image(mono_class *);
 mono_class *mono_method_get_class(mono_method *);
