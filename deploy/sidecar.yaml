@@ -14,6 +14,8 @@ spec:
         covtrace/sidecar: shop # copy: covtrace collect finds the pod by it
     spec:
       shareProcessNamespace: true # copy
+      securityContext:
+        runAsUser: 1000 # any user, as long as the sidecar's is the program's
       automountServiceAccountToken: false
       containers:
         - name: app
@@ -44,12 +46,11 @@ spec:
             requests: {cpu: 50m, memory: 48Mi}
             limits: {cpu: "2", memory: 512Mi}
           securityContext:
-            runAsUser: 0
             allowPrivilegeEscalation: false
             readOnlyRootFilesystem: true
             capabilities:
               drop: [ALL]
-              add: [BPF, PERFMON, SYS_PTRACE] # and DAC_OVERRIDE if the program does not run as root
+              add: [BPF, PERFMON, SYS_PTRACE]
           volumeMounts:
             - {name: covtrace-data, mountPath: /var/lib/covtrace}
             - {name: covtrace-token, mountPath: /etc/covtrace, readOnly: true}

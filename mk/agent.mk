@@ -10,7 +10,7 @@ IN_SANDBOX = PATH=$(CLUSTER_TOOLS)/bin:$$PATH COVTRACE_BUILD=$(abspath $(BUILD))
 .PHONY: image manifests cluster-tools test-k8s bench-k8s
 
 image: $(BUILD)/covtrace ## build the agent's image as build/covtrace-image.tar; IMAGE=NAME:TAG names it
-	mk/install-packages buildah ca-certificates
+	mk/install-packages buildah ca-certificates libcap2-bin
 	deploy/gather $< $(BUILD)/image/root
 	$(RM) $(BUILD)/covtrace-image.tar
 	$(BUILDAH) build --quiet --pull-never --isolation chroot --file deploy/Containerfile \

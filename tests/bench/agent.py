@@ -5,6 +5,8 @@ import json
 import os
 import signal
 import socket
+import statistics
+import subprocess
 import sys
 import threading
 import time
@@ -13,6 +15,7 @@ from pathlib import Path
 from support import debian
 from support.agents import eventually
 from support.cluster import Cluster, apply, deployment, install_chart, kubectl, running_pods
+from support.programs import COVTRACE
 from support.targets import children_of
 
 PROCESSES, RESTARTS, SETTLING, WINDOW, SCRAPE_INTERVAL = 50, 500, 75, 120, 15
@@ -121,7 +124,23 @@ def measure_restarts(fleet):
     print(f"Unobserved lines: {fleet.agent.metric('lines', 'unobserved'):.0f}")
 
 
+def measure_start_up():
+    """What the libraries would add to every command if they were not loaded on demand."""
+    print("| Loaded at the start | covtrace --help |")
+    for library in ("", "libmicrohttpd.so.12", "libcurl.so.4"):
+        times = []
+        for _ in range(200):
+            began = time.perf_counter()
+            subprocess.run([COVTRACE, "--help"], capture_output=True, env={"LD_PRELOAD": library})
+            times.append(time.perf_counter() - began)
+        print(f"| {library or 'neither'} | {statistics.median(times) * 1000:.1f} ms |")
+
+
 def main(parts):
+    if "start-up" in parts:
+        measure_start_up()
+    if not {"settled", "restarts"} & set(parts):
+        return
     Cluster(debian.redis())
     agent_pod, agent = install_chart()
     print("| Workloads | Probes in each | Samples a second | CPU | Processes | Container |")
@@ -136,4 +155,4 @@ def main(parts):
 
 
 if __name__ == "__main__":
-    main(sys.argv[1:] or ["settled", "restarts"])
+    main(sys.argv[1:] or ["start-up", "settled", "restarts"])

@@ -121,6 +121,13 @@ def test_a_restarted_container_is_armed_before_it_starts(shop):
     shop.check()
 
 
+def test_a_command_that_is_run_in_a_container_is_recorded(shop):
+    kubectl("exec", shop.pods[1].name, "--", "/app/server", "migrate")
+    kubectl("exec", shop.bystander.name, "--", "/app/server", "secret")
+    shop.sent.add("migrate")
+    shop.check()
+
+
 def test_prometheus_scrapes_it_and_pprof_is_served(shop, spawn):
     # Debian's Prometheus is built without Kubernetes discovery.
     targets = [{"targets": [f"{shop.agent.host}:{shop.agent.port}"]}]
@@ -226,6 +233,7 @@ def test_uninstalling_leaves_the_targets_running_and_restored(shop):
         pod.ask("secret")
     assert [pod.pid() for pod in shop.pods] == pids
     check_lines("service.c", shop.sent, read_coverage(*VOLUME.glob("*.db")))
+    assert covtrace("collect", "shop", status=1).stderr.count("node node1 has no agent") == 3
 
 
 def test_the_sidecar_passes_the_same_check(cluster):

@@ -50,6 +50,9 @@ static void the_name_comes_from_the_pods_own_log(void **state)
     assert_string_equal(placement.container, "");
     placement_parse_mounts(&placement, "3 0 8:1 /a\\040b/" UID "/containers/app/5f /dev/log rw\n");
     assert_string_equal(placement.container, "app");
+    placement = (struct placement){0};
+    placement_parse_mounts(&placement, "3 0 8:1 /pods/" UID "/containers/app/5f /dev/log rw\n");
+    assert_string_equal(placement.pod, UID);
 }
 
 /* `metadata` has ' for ". */
@@ -100,6 +103,7 @@ static void only_pods_that_opt_in_are_chosen(void **state)
         {ANNOTATED("'covtrace/profile': '1000'"), 0, "up to 999"},
         {ANNOTATED("'covtrace/level': 'none'"), 0, "nothing to do"},
         {ANNOTATED("'covtrace/workload': '../\\u001b'"), 0, "is '../?'"},
+        {ANNOTATED("'kubernetes.io/config.mirror': '" HALF "'"), 0, "static pod"},
         {OWNED("Thing", "a{b}"), 0, "will not do"},
     };
     for (size_t index = 0; index < COUNT_OF(cases); index++) {
@@ -141,17 +145,6 @@ static void a_recording_is_one_way_of_recording_one_container(void **state)
     assert_string_not_equal(field_text(other.containers[1].recording, "id"), id);
 }
 
-static void no_pod_passes_for_another(void **state)
-{
-    (void)state;
-    SCOPED(pod_deinit)
-    struct pod mirror = make_pod(ANNOTATED("'kubernetes.io/config.mirror': '" HALF "'"));
-    SCOPED(pod_deinit)
-    struct pod forged = make_pod(ANNOTATED("'kubernetes.io/config.mirror': 'a-b'"));
-    assert_string_equal(mirror.uid, HALF);
-    assert_string_equal(forged.uid, UID);
-}
-
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -160,7 +153,6 @@ int main(void)
         cmocka_unit_test(only_pods_that_opt_in_are_chosen),
         cmocka_unit_test(workloads_are_named_after_their_controllers),
         cmocka_unit_test(a_recording_is_one_way_of_recording_one_container),
-        cmocka_unit_test(no_pod_passes_for_another),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

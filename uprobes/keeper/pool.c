@@ -41,6 +41,9 @@ static void tell_recorder(struct keeper *keeper, pid_t pid)
 void pool_welcome(struct keeper *keeper, pid_t pid, bool in_time)
 {
     struct error error;
+    /* A health check may run every second, and must not wait for the profiler each time. */
+    if (in_time && !family_find(keeper, pid)->is_target)
+        return;
     if (!in_time) {
         family_find(keeper, pid)->from_start = false;
         if (attach_arm(keeper, pid, &error) && !keeper->stopping)

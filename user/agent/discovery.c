@@ -28,7 +28,7 @@ enum {
 
 struct newcomer {
     pid_t pid;
-    int64_t born, next;
+    int64_t born, next; /* when to look at it again; 0 at first */
 };
 
 struct root {
@@ -56,13 +56,16 @@ struct place {
     const struct container *container;
 };
 
-static struct place locate(const struct agent *agent, pid_t pid)
+/* A command that is run in a container is born among its mounts, and enters its cgroup later. */
+static struct place locate(const struct agent *agent, pid_t pid, bool is_newborn)
 {
     bool is_sidecar = agent->options->sidecar.containers;
     struct placement placement;
     placement_read_cgroups(&placement, pid);
+    if (is_newborn && !*placement.pod)
+        placement_read_mounts(&placement, pid);
     const struct pod *pod = is_sidecar ? agent->pods : pods_find(agent, placement.pod);
-    if (!pod || (!is_sidecar && !*placement.id))
+    if (!pod || (!is_sidecar && !*placement.id && !*placement.container))
         return (struct place){.verdict = PLACE_UNKNOWN};
     if (!pod->containers || (*placement.id && !strcmp(placement.id, agent->discovery->own.id)))
         return (struct place){.verdict = PLACE_LEFT_OUT};
@@ -79,7 +82,7 @@ static struct place locate(const struct agent *agent, pid_t pid)
 /* The others are followed as its descendants. */
 static bool is_root(const struct agent *agent, const struct place *place, pid_t parent)
 {
-    return locate(agent, parent).container != place->container;
+    return locate(agent, parent, false).container != place->container;
 }
 
 static bool is_expected(const struct discovery *discovery, pid_t pid)
@@ -109,7 +112,7 @@ static bool settle(struct agent *agent, const struct newcomer *newcomer)
     struct process_status status;
     if (process_read_status(newcomer->pid, &status))
         return true;
-    struct place place = locate(agent, newcomer->pid);
+    struct place place = locate(agent, newcomer->pid, !newcomer->next);
     bool is_late = status.has_executed || clock_now() - newcomer->born > NEWCOMER_PATIENCE;
     if (place.verdict != PLACE_CHOSEN)
         return place.verdict == PLACE_LEFT_OUT || is_late;
@@ -149,7 +152,7 @@ static bool is_runtime(const struct process_status *status)
 
 static void scan_one(struct agent *agent, pid_t pid)
 {
-    struct place place = locate(agent, pid);
+    struct place place = locate(agent, pid, false);
     struct process_status status;
     if (place.verdict != PLACE_CHOSEN || process_read_status(pid, &status) ||
         !is_root(agent, &place, status.parent))
@@ -172,7 +175,7 @@ static void finish_scan(struct agent *agent)
     SCOPED_ARRAY struct root *roots = take(agent->discovery->roots, NULL);
     array_sort(roots, compare_roots);
     array_each(root, roots) {
-        struct place place = locate(agent, root->pid);
+        struct place place = locate(agent, root->pid, false);
         if (place.verdict == PLACE_CHOSEN && !is_expected(agent->discovery, root->pid))
             targets_add(agent, root->pid, place.pod, place.container, false);
     }

@@ -10,12 +10,13 @@
 #include "user/agent/agent.h"
 #include "user/agent/client.h"
 #include "user/agent/fields.h"
+#include "user/agent/pod.h"
 #include "user/agent/secrets.h"
 #include "user/store/merge.h"
 #include "user/store/store.h"
 
 #define AGENT_SELECTOR "--selector=app.kubernetes.io/name=covtrace"
-#define SIDECAR_SELECTOR "--selector=covtrace/sidecar="
+#define SIDECAR_LABEL "covtrace/sidecar"
 #define TOKEN_VOLUME "covtrace-token"
 #define PORT_NAME "covtrace"
 
@@ -101,7 +102,8 @@ static int find_port(json_t *pod)
 {
     static const char *const kinds[] = {"containers", "initContainers"};
     for (size_t kind = 0; kind < COUNT_OF(kinds); kind++) {
-        each_element(container, field(pod, "spec", kinds[kind])) {
+        each_element(container, field(pod, "spec", kinds[kind]))
+        {
             json_t *port = field_find_named(field(container, "ports"), PORT_NAME);
             if (port)
                 return (int)field_number(port, "containerPort");
@@ -199,12 +201,12 @@ static int ask(struct call *call, json_t *pod, struct error *error)
         get_list(call, "/targets", &targets, error) ||
         get_list(call, "/recordings", &recordings, error))
         return -1;
-    each_element(row, targets)
-        if (is_wanted(fleet, row) && field(row, "problem"))
-            add_once(fleet, &fleet->harvest->gaps,
-                     string_format("pod %s is not being recorded: %s", field_text(row, "pod"),
-                                   field_text(row, "problem")));
-    each_element(row, recordings) {
+    each_element(row, targets) if (is_wanted(fleet, row) && field(row, "problem"))
+        add_once(fleet, &fleet->harvest->gaps,
+                 string_format("pod %s is not being recorded: %s", field_text(row, "pod"),
+                               field_text(row, "problem")));
+    each_element(row, recordings)
+    {
         if (!field(row, "workload"))
             return fail(error, ERROR_BAD_INPUT, "it cannot tell whose its recording %s is",
                         field_text(row, "id"));
@@ -230,25 +232,49 @@ static void *ask_in_turn(void *argument)
     return NULL;
 }
 
-/* A node whose agent has no pod at the moment shows only in the DaemonSet's count. */
-static int find_agents(struct fleet *fleet, const char *namespace, const char *kinds,
-                       const char *selector, struct error *error)
+static int find_agents(struct fleet *fleet, json_t *nodes, struct error *error)
 {
     json_auto_t *found = NULL;
-    const char *const words[] = {"get", kinds, selector, "--output=json", NULL};
-    if (kubectl_read(&found, &fleet->query->kubectl, namespace, words, error))
+    const char *const words[] = {"get", "pods,daemonsets", AGENT_SELECTOR, "--output=json", NULL};
+    if (kubectl_read(&found, &fleet->query->kubectl, fleet->query->agent_namespace, words, error))
         return -1;
-    json_int_t missing = 0;
-    each_element(item, field(found, "items")) {
-        missing += field_number(item, "status", "desiredNumberScheduled");
-        if (field_is(item, "Pod", "kind") && *field_text(item, "spec", "nodeName")) {
+    json_int_t expected = 0;
+    each_element(item, field(found, "items"))
+    {
+        expected += field_number(item, "status", "desiredNumberScheduled");
+        const char *node = field_text(item, "spec", "nodeName");
+        if (*node) {
             json_array_append(fleet->pods, item);
-            missing--;
+            json_object_set_new(nodes, node, json_true());
         }
     }
+    json_int_t missing = expected - (json_int_t)json_object_size(nodes);
     if (missing > 0)
         add_once(fleet, &fleet->harvest->gaps,
                  string_format("%lld of the nodes that should have an agent have none", missing));
+    return 0;
+}
+
+/* Finds the sidecars, and the replicas that no agent can have seen. */
+static int survey_workload(struct fleet *fleet, json_t *nodes, struct error *error)
+{
+    json_auto_t *found = NULL;
+    const char *const words[] = {"get", "pods", "--output=json", NULL};
+    if (kubectl_read(&found, &fleet->query->kubectl, fleet->namespace, words, error))
+        return -1;
+    each_element(item, field(found, "items"))
+    {
+        const char *node = field_text(item, "spec", "nodeName");
+        SCOPED(pod_deinit) struct pod pod;
+        pod_init(&pod, item);
+        if (*node && field_is(item, fleet->query->workload, "metadata", "labels", SIDECAR_LABEL))
+            json_array_append(fleet->pods, item);
+        else if (*node && pod.containers && !field(nodes, node) &&
+                 strcmp(pod.workload, fleet->query->workload) == 0)
+            add_once(fleet, &fleet->harvest->gaps,
+                     string_format("pod %s is not being recorded: node %s has no agent", pod.name,
+                                   node));
+    }
     return 0;
 }
 
@@ -262,10 +288,9 @@ static int gather(struct fleet *fleet, struct error *error)
     const char *current =
         field_text(json_array_get(field(configuration, "contexts"), 0), "context", "namespace");
     fleet->namespace = query->namespace ?: *current ? current : "default";
-    SCOPED_MEMORY char *sidecars = string_format(SIDECAR_SELECTOR "%.63s", query->workload);
-    if (client_open(&fleet->client, error) ||
-        find_agents(fleet, query->agent_namespace, "pods,daemonsets", AGENT_SELECTOR, error) ||
-        find_agents(fleet, fleet->namespace, "pods", sidecars, error))
+    json_auto_t *nodes = json_object();
+    if (client_open(&fleet->client, error) || find_agents(fleet, nodes, error) ||
+        survey_workload(fleet, nodes, error))
         return -1;
     fleet->harvest->agent_count = json_array_size(fleet->pods);
     pthread_t threads[THREAD_COUNT - 1];

@@ -80,6 +80,7 @@ static bool parse_source(struct placement *placement, char *source)
     if (!read_uid(uid, parts[0]) || strcmp(parts[1], "containers") != 0 ||
         (*placement->pod && strcmp(placement->pod, uid) != 0))
         return false;
+    memcpy(placement->pod, uid, sizeof(uid));
     snprintf(placement->container, sizeof(placement->container), "%s", parts[2]);
     return true;
 }

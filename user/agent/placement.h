@@ -15,8 +15,8 @@ struct placement {
 void placement_parse_cgroups(struct placement *placement, const char *text);
 
 /*
- * Finds the name, in the source of the termination log that the kubelet mounts in each container.
- * That is there before the container starts, and so before the API server knows its id.
+ * Finds the name, and the pod unless that is known, in the source of the termination log that the
+ * kubelet mounts in each container. That is there before the API server knows the container's id.
  */
 void placement_parse_mounts(struct placement *placement, const char *text);
 

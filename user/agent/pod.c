@@ -21,8 +21,9 @@ static char *name_workload(json_t *metadata)
             1 &&
         annotations_is_name(chosen))
         return take(chosen, NULL);
-    each_element(owner, field(metadata, "ownerReferences")) {
-        if (!json_is_true(field(owner, "controller")) || field_is(owner, "Node", "kind"))
+    each_element(owner, field(metadata, "ownerReferences"))
+    {
+        if (!json_is_true(field(owner, "controller")))
             continue;
         char *name = string_copy(field_text(owner, "name"));
         char *hyphen = strrchr(name, '-');
@@ -57,9 +58,7 @@ static json_t *describe(const struct pod *pod, json_t *container, json_t *settin
 
 static bool is_chosen(json_t *names, const char *name)
 {
-    each_element(each, names)
-        if (strcmp(json_string_value(each), name) == 0)
-            return true;
+    each_element(each, names) if (strcmp(json_string_value(each), name) == 0) return true;
     return !names;
 }
 
@@ -69,13 +68,19 @@ static bool has_done_its_work(json_t *container, json_t *status)
     return code && !json_integer_value(code) && !field_is(container, "Always", "restartPolicy");
 }
 
-static int check(const struct pod *pod, json_t *spec, json_t *names, struct error *error)
+static int check(const struct pod *pod, json_t *object, json_t *names, struct error *error)
 {
+    json_t *spec = field(object, "spec");
+    /* Only an annotation ties the API's copy to the pod, and anyone could claim another's with it.
+     */
+    if (field(object, "metadata", "annotations", "kubernetes.io/config.mirror"))
+        return fail(error, ERROR_BAD_INPUT, "it is a static pod; give it the sidecar instead");
     if (!annotations_is_name(pod->workload))
         return fail(error, ERROR_BAD_INPUT,
                     "'%.80s' will not do as a workload's name; give one with covtrace/workload",
                     pod->workload);
-    each_element(each, names) {
+    each_element(each, names)
+    {
         const char *name = json_string_value(each);
         if (!field_find_named(field(spec, "containers"), name) &&
             !field_find_named(field(spec, "initContainers"), name))
@@ -101,10 +106,11 @@ static int choose_containers(struct pod *pod, json_t *object, struct error *erro
     json_auto_t *names = json_incref(field(settings, "containers"));
     json_object_del(settings, "containers");
     json_object_del(settings, "workload");
-    if (check(pod, field(object, "spec"), names, error))
+    if (check(pod, object, names, error))
         return -1;
     for (size_t kind = 0; kind < COUNT_OF(kinds); kind++) {
-        each_element(container, field(object, "spec", kinds[kind].containers)) {
+        each_element(container, field(object, "spec", kinds[kind].containers))
+        {
             const char *name = field_text(container, "name");
             json_t *status = field_find_named(field(object, "status", kinds[kind].statuses), name);
             if (!is_chosen(names, name) ||
@@ -135,10 +141,7 @@ static void drop_containers(struct pod *pod)
 void pod_init(struct pod *pod, json_t *object)
 {
     json_t *metadata = field(object, "metadata");
-    /* A static pod's mirror has a uid of its own. One of the API's form is never taken on trust. */
-    const char *mirrored = field_text(metadata, "annotations", "kubernetes.io/config.mirror");
-    bool is_mirror = *mirrored && !strchr(mirrored, '-');
-    *pod = (struct pod){.uid = string_copy(is_mirror ? mirrored : field_text(metadata, "uid")),
+    *pod = (struct pod){.uid = string_copy(field_text(metadata, "uid")),
                         .namespace = string_copy(field_text(metadata, "namespace")),
                         .name = string_copy(field_text(metadata, "name")),
                         .workload = name_workload(metadata)};

@@ -15,8 +15,7 @@ struct container {
 };
 
 struct pod {
-    char *uid; /* as cgroups have it */
-    char *namespace, *name, *workload;
+    char *uid, *namespace, *name, *workload;
     char *problem;                /* why it is refused although it opts in, or NULL */
     struct container *containers; /* an stb_ds array of those that are chosen and may yet run */
     bool is_stale;                /* the list that is being read has not shown it yet */

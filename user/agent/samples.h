@@ -7,8 +7,8 @@ struct samples;
 
 struct samples *samples_create(int rate);
 
-/* libcovtrace's `sample` callback. */
-void samples_add(void *samples, const struct covtrace_moment *moment);
+/* libcovtrace's `sample` callback, with the samples as its context. */
+void samples_add(void *context, const struct covtrace_moment *moment);
 
 struct finished_profile {
     int file; /* in memory, in pprof's format; -1 on failure */

@@ -46,13 +46,10 @@ void targets_add(struct agent *agent, pid_t pid, const struct pod *pod,
         return;
     uint32_t flags = 0;
     array_each(known, agent->targets) {
-        if (known->pid == pid && known->start_ticks == status.start_ticks) {
-            if (known->state == TARGET_FAILED)
-                hand_over(agent, known, 0);
+        if (known->pid == pid && known->start_ticks == status.start_ticks)
             return;
-        }
         if (!strcmp(known->pod, pod->uid) && !strcmp(known->container, container->name) &&
-            is_alive(known, &other))
+            known->start_ticks <= status.start_ticks && is_alive(known, &other))
             flags = COVTRACE_AUXILIARY;
     }
     struct target target = {.pid = pid,
@@ -106,8 +103,9 @@ void targets_review(struct agent *agent, bool is_thorough)
         /* A pool lets go of all its processes or of none. Its successor takes up the others. */
         else if (has_opted_out(agent, target))
             workers_stop(target->worker);
-        /* Adding it again tells whether it was in fact held at its exec. */
-        else if (target->state == TARGET_STARTING && status.has_executed)
+        /* Adding one again also tells whether it was in fact held at its exec. */
+        else if (target->state == TARGET_FAILED ||
+                 (target->state == TARGET_STARTING && status.has_executed))
             hand_over(agent, target, 0);
     }
 }

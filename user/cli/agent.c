@@ -1,6 +1,8 @@
 /* covtrace agent: records the pods of a node, or the containers beside it. */
 #include <limits.h>
+#include <linux/capability.h>
 #include <string.h>
+#include <sys/syscall.h>
 #include <sys/utsname.h>
 
 #include "base/clock.h"
@@ -105,8 +107,21 @@ static void options_deinit(struct agent_options *options)
     arrfree(options->sidecar.annotations);
 }
 
+/* In the image the program's file permits three capabilities, for a sidecar that is not root. */
+static void use_permitted_capabilities(void)
+{
+    struct __user_cap_header_struct header = {_LINUX_CAPABILITY_VERSION_3, 0};
+    struct __user_cap_data_struct sets[_LINUX_CAPABILITY_U32S_3] = {0};
+    if (syscall(SYS_capget, &header, sets))
+        return;
+    for (size_t index = 0; index < COUNT_OF(sets); index++)
+        sets[index].effective = sets[index].permitted;
+    syscall(SYS_capset, &header, sets);
+}
+
 int command_agent(int count, char **arguments, struct error *error)
 {
+    use_permitted_capabilities();
     if (count == 2 && strcmp(arguments[1], AGENT_WORKER_FLAG) == 0)
         return worker_run(error);
     SCOPED_MEMORY char *cluster = find_cluster();

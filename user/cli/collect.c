@@ -50,15 +50,15 @@ static void admit_gaps(struct harvest *harvest)
 static int check(const struct harvest *harvest, const struct fleet_query *query, bool is_partial,
                  struct error *error)
 {
-    if (harvest->gaps && !is_partial)
-        return fail(error, ERROR_SYSTEM,
-                    "nothing was saved, as the result would be incomplete; try again, or give "
-                    "--partial to keep the rest");
     if (!harvest->agent_count)
         return fail(error, ERROR_NOTHING_TO_TRACE,
                     "there is no agent in the namespace %s, and no pod with the label "
                     "covtrace/sidecar=%s; install the chart, or give --agent-namespace",
                     query->agent_namespace, query->workload);
+    if (harvest->gaps && !is_partial)
+        return fail(error, ERROR_SYSTEM,
+                    "nothing was saved, as the result would be incomplete; try again, or give "
+                    "--partial to keep the rest");
     if (harvest->recording_count)
         return 0;
     array_each(workload, harvest->workloads)

@@ -297,7 +297,8 @@ static void weigh_failure(struct covtrace *recorder, const struct offer *offer,
                           const struct error *error)
 {
     LOCK_RECORDER(recorder);
-    if (!recorder->refusal.kind)
+    if (!recorder->refusal.kind ||
+        (recorder->refusal.kind == ERROR_NOTHING_TO_TRACE && error->kind != ERROR_NOTHING_TO_TRACE))
         recorder->refusal = *error;
     if (error->kind == ERROR_NOTHING_TO_TRACE &&
         recorder->settings.given.level != COVTRACE_LEVEL_LINE)
