@@ -61,7 +61,7 @@ spec:
       serviceAccountName: "covtrace"
       hostPID: true
       enableServiceLinks: false
-      terminationGracePeriodSeconds: 60
+      terminationGracePeriodSeconds: 120
       nodeSelector:
         kubernetes.io/arch: amd64
         kubernetes.io/os: linux

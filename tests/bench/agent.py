@@ -18,26 +18,28 @@ from support.cluster import Cluster, apply, deployment, install_chart, kubectl, 
 from support.programs import COVTRACE
 from support.targets import children_of
 
-PROCESSES, RESTARTS, SETTLING, WINDOW, SCRAPE_INTERVAL = 50, 500, 75, 120, 15
+PROCESSES, RESTARTS, SETTLING, WINDOW, SCRAPE_INTERVAL = 50, 500, 45, 120, 15
+FLEETS = {"functions": ("function", 1), "restarts": ("function", 5), "lines": ("line", 1)}
 MEGABYTE = 1e6
 REQUESTS = b"SET key value\r\nLPUSH list a\r\nLPOP list\r\nZADD scores 1 a\r\nGET key\r\n" * 2000
 
 
 class Fleet:
-    """Redis in 50 pods, spread over some workloads, with lines recorded and profiled at 19 Hz."""
+    """Redis in 50 pods, spread over some workloads, recorded and profiled at 19 Hz."""
 
-    def __init__(self, agent_pod, agent, workloads):
-        self.agent_pod, self.agent = agent_pod, agent
+    def __init__(self, agent_pod, agent, level, workloads):
+        self.agent_pod, self.agent, self.level, self.workloads = agent_pod, agent, level, workloads
+        began = time.monotonic()
+        annotations = {"covtrace/profile": "19", "covtrace/level": level}
         for number in range(workloads):
             labels = {"covtrace/record": "true", "fleet": "redis"}
-            objects = deployment(
-                f"redis{number}", PROCESSES // workloads, labels, {"covtrace/profile": "19"}
-            )
+            objects = deployment(f"redis{number}", PROCESSES // workloads, labels, annotations)
             container = objects["spec"]["template"]["spec"]["containers"][0]
             container["args"] = ["--protected-mode", "no", "--save", ""]
             apply(objects)
         self.pods = running_pods("fleet=redis", PROCESSES)
-        self.targets()
+        self.from_start = sum(row["from_start"] for row in self.targets())
+        self.start_time = time.monotonic() - began
 
     def targets(self):
         def all_of_them():
@@ -48,7 +50,8 @@ class Fleet:
 
     def remove(self):
         kubectl("delete", "deployments", "--all")
-        eventually(lambda: not self.agent.metric("recording_up"), "the workers to end")
+        pid = self.agent_pod.pid()
+        eventually(lambda: not children_of(pid), "the workers and their keepers to end")
 
     @contextlib.contextmanager
     def load(self):
@@ -89,16 +92,17 @@ class Fleet:
         return sum(len(os.listdir(f"/proc/{each}/fd")) for each in [pid, *children_of(pid)])
 
 
-def measure_settled(fleet, workloads):
+def measure_settled(fleet):
     with fleet.load():
         fleet.scrape_for(SETTLING)
         before = fleet.counters()
         fleet.scrape_for(WINDOW)
         after = fleet.counters()
     seconds, used, samples = (new - old for old, new in zip(before, after, strict=True))
-    probes = fleet.agent.metric("probes") / workloads
+    probes = fleet.agent.metric("probes") / fleet.workloads
     print(
-        f"| {workloads} | {probes:,.0f} | {samples / seconds:.0f} | {used / seconds:.2%} "
+        f"| {fleet.level} | {fleet.workloads} | {probes:,.0f} | {fleet.start_time:.0f} s "
+        f"| {fleet.from_start} | {samples / seconds:.0f} | {used / seconds:.2%} "
         f"| {fleet.memory()} |",
         flush=True,
     )
@@ -121,7 +125,7 @@ def measure_restarts(fleet):
             os.kill(pid, signal.SIGKILL)
         eventually(lambda old=pids: not any(Path(f"/proc/{p}").exists() for p in old), "the exits")
         from_start += sum(row["from_start"] for row in fleet.targets())
-    print(f"Unobserved lines: {fleet.agent.metric('lines', 'unobserved'):.0f}")
+    print(f"Unobserved functions: {fleet.agent.metric('functions', 'unobserved'):.0f}\n")
 
 
 def measure_start_up():
@@ -139,20 +143,23 @@ def measure_start_up():
 def main(parts):
     if "start-up" in parts:
         measure_start_up()
-    if not {"settled", "restarts"} & set(parts):
+    chosen = [name for name in FLEETS if name in parts]
+    if not chosen:
         return
-    Cluster(debian.redis())
-    agent_pod, agent = install_chart()
-    print("| Workloads | Probes in each | Samples a second | CPU | Processes | Container |")
-    for workloads in (1, 5):
-        fleet = Fleet(agent_pod, agent, workloads)
-        if "settled" in parts:
-            measure_settled(fleet, workloads)
-        if workloads == 1:
+    cluster = Cluster(debian.redis())
+    try:
+        agent_pod, agent = install_chart()
+        print("| Level | Workloads | Probes in each | All running after | From the start ", end="")
+        print("| Samples a second | CPU | Processes | Container |", flush=True)
+        for name in chosen:
+            fleet = Fleet(agent_pod, agent, *FLEETS[name])
+            measure_settled(fleet)
+            if name == "restarts":
+                measure_restarts(fleet)
             fleet.remove()
-    if "restarts" in parts:
-        measure_restarts(fleet)
+    finally:
+        cluster.stop_agents()
 
 
 if __name__ == "__main__":
-    main(sys.argv[1:] or ["start-up", "settled", "restarts"])
+    main(sys.argv[1:] or ["start-up", *FLEETS])

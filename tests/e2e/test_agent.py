@@ -19,6 +19,16 @@ pytestmark = pytest.mark.root
 SIDECAR = ("--workload=shop", "--container=app")
 
 
+@pytest.fixture
+def start_agent(spawn):
+    """Starts an Agent, and ends it in order: a keeper must not be killed while it closes links."""
+    started = []
+    yield lambda *options: started.append(Agent(spawn, *options)) or started[-1]
+    for agent in started:
+        if agent.process.poll() is None:
+            agent.stop()
+
+
 def stored():
     return list(Path("data").glob("*.db"))
 
@@ -27,8 +37,8 @@ def stored_hit(function):
     return any(read_coverage(path).functions.get(function) for path in stored())
 
 
-def test_only_the_named_container_is_recorded(spawn):
-    agent = Agent(spawn, *SIDECAR, "--set=functions= first ,second\n")
+def test_only_the_named_container_is_recorded(start_agent):
+    agent = start_agent(*SIDECAR, "--set=functions= first ,second\n")
     app = PodContainer(agent, "app", build("server.c"))
     other = PodContainer(agent, "other", build("server.c"), wanted=False)
     app.ask("first")
@@ -43,8 +53,8 @@ def test_only_the_named_container_is_recorded(spawn):
     assert changed_bytes(app.pid) == 0
 
 
-def test_a_killed_agent_harms_nothing_and_resumes(spawn):
-    agent = Agent(spawn, *SIDECAR)
+def test_a_killed_agent_harms_nothing_and_resumes(start_agent):
+    agent = start_agent(*SIDECAR)
     app = PodContainer(agent, "app", build("server.c"))
     app.ask("first")
     os.kill(agent.pid, signal.SIGKILL)
@@ -57,8 +67,8 @@ def test_a_killed_agent_harms_nothing_and_resumes(spawn):
     assert "running before the agent watched them" in covtrace("report").stdout
 
 
-def test_a_worker_that_hangs_or_dies_holds_up_no_other(spawn):
-    agent = Agent(spawn, *SIDECAR, "--container=second")
+def test_a_worker_that_hangs_or_dies_holds_up_no_other(start_agent):
+    agent = start_agent(*SIDECAR, "--container=second")
     app = PodContainer(agent, "app", build("server.c"))
     app.ask("first")
     eventually(lambda: stored_hit("first"), "a checkpoint")
@@ -75,8 +85,8 @@ def test_a_worker_that_hangs_or_dies_holds_up_no_other(spawn):
     check_lines("server.c", {"start", "first", "fork"})
 
 
-def test_a_program_over_the_probe_limit_runs_untouched(spawn):
-    agent = Agent(spawn, *SIDECAR, "--probe-limit=5")
+def test_a_program_over_the_probe_limit_runs_untouched(start_agent):
+    agent = start_agent(*SIDECAR, "--probe-limit=5")
     app = PodContainer(agent, "app", build("server.c"))
     assert app.ask("first") == "ok" and changed_bytes(app.pid) == 0
     (row,) = eventually(lambda: [row for row in agent.recordings() if "problem" in row], "news")
@@ -84,8 +94,8 @@ def test_a_program_over_the_probe_limit_runs_untouched(spawn):
     assert agent.request(f"/recordings/{row['id']}", TOKEN)[0] == 503
 
 
-def test_the_limits_on_disk_and_recordings(spawn):
-    agent = Agent(spawn, *SIDECAR, "--container=second", "--disk-limit=1k", "--recording-limit=1")
+def test_the_limits_on_disk_and_recordings(start_agent):
+    agent = start_agent(*SIDECAR, "--container=second", "--disk-limit=1k", "--recording-limit=1")
     PodContainer(agent, "app", build("server.c")).ask("first")
     eventually(lambda: "is at its --disk-limit" in agent.log(), "the refusal")
     assert not os.listdir("data")
@@ -95,15 +105,15 @@ def test_the_limits_on_disk_and_recordings(spawn):
     assert row["container"] == "second" and "--recording-limit" in row["problem"]
 
 
-def test_the_limit_on_memory_ends_workers_and_not_the_agent(spawn):
-    agent = Agent(spawn, *SIDECAR, "--memory-limit=1Mi")
+def test_the_limit_on_memory_ends_workers_and_not_the_agent(start_agent):
+    agent = start_agent(*SIDECAR, "--memory-limit=1Mi")
     eventually(lambda: agent.metric("worker_failures_total") >= 2, "two attempts")
     assert agent.targets("failed") and not agent.metric("recording_up")
     agent.stop()
 
 
-def test_damaged_recordings_are_kept_and_old_ones_only_if_asked(spawn):
-    agent = Agent(spawn, *SIDECAR)
+def test_damaged_recordings_are_kept_and_old_ones_only_if_asked(start_agent):
+    agent = start_agent(*SIDECAR)
     PodContainer(agent, "app", build("server.c")).finish()
     agent.stop()
     (path,) = stored()
@@ -127,8 +137,8 @@ def send_raw(agent, request):
         return connection.makefile("rb").readline().split()[1].decode()
 
 
-def test_requests_are_refused(spawn):
-    agent = Agent(spawn, *SIDECAR)
+def test_requests_are_refused(start_agent):
+    agent = start_agent(*SIDECAR)
     (row,) = agent.recordings()
     for path in (
         "/targets",
@@ -167,14 +177,12 @@ def test_requests_are_refused(spawn):
     assert http_get("127.0.0.2", agent.port, "/healthz")[0] is None
 
 
-def test_profiles_are_served_and_pushed_with_bounded_retries(spawn):
+def test_profiles_are_served_and_pushed_with_bounded_retries(start_agent):
     answers = [503] * 4 + [400, 429, 200]
     Path("headers").write_text("X-Scope-OrgID: team\r\n")
     with StandIn(lambda request: (answers.pop(0) if answers else 200, b"")) as server:
         push = [f"--push-url={server.url}/", "--push-headers=headers", "--profile-interval=1s"]
-        agent = Agent(
-            spawn, *SIDECAR, "--node=node1", "--set=profile=99", "--set=level=none", *push
-        )
+        agent = start_agent(*SIDECAR, "--node=node1", "--set=profile=99", "--set=level=none", *push)
         app = PodContainer(agent, "app", build("busy.c"))
         eventually(lambda: agent.metric("profiles_pushed_total"), "a push")
         assert agent.metric("profiles_dropped_total") == 2

@@ -18,6 +18,7 @@ from support.cluster import (
     deployment,
     install_chart,
     kubectl,
+    list_agents,
     run,
     running_agent,
     running_pods,
@@ -77,7 +78,9 @@ class Shop:
 
 @pytest.fixture(scope="module")
 def cluster():
-    return Cluster()
+    cluster = Cluster()
+    yield cluster
+    cluster.stop_agents()
 
 
 @pytest.fixture(scope="module")
@@ -233,6 +236,7 @@ def test_uninstalling_leaves_the_targets_running_and_restored(shop):
         pod.ask("secret")
     assert [pod.pid() for pod in shop.pods] == pids
     check_lines("service.c", shop.sent, read_coverage(*VOLUME.glob("*.db")))
+    eventually(lambda: not kubectl("get", "pods", "-ncovtrace", "-oname"), "its pod to go")
     assert covtrace("collect", "shop", status=1).stderr.count("node node1 has no agent") == 3
 
 
@@ -257,7 +261,7 @@ def test_the_sidecar_passes_the_same_check(cluster):
     eventually(lambda: recorded(True) not in ([], first), "the restarted container")
     pod.ask("order")
 
-    agent = sidecar_pid()
+    (agent,) = list_agents()
     status = Path(f"/proc/{agent}/status").read_text()
     assert int(re.search(r"CapEff:\s(\w+)", status)[1], 16) == 1 << 39 | 1 << 38 | 1 << 19
     assert not Path(f"/proc/{agent}/root/var/run/secrets").exists()
@@ -269,11 +273,11 @@ def test_the_sidecar_passes_the_same_check(cluster):
     covtrace("collect", "shop", "-nstore", "--agent-namespace=none")
     check_lines("service.c", {"start", "browse", "crash", "order", "refund"})
     assert processes_by_start() == {True: 2, False: 1}
-    assert changed_bytes(bystander.pid()) == 0
-
-
-def sidecar_pid():
-    return int(run("pgrep", "--full", "^/usr/bin/covtrace agent --workload=shop"))
+    app = running_pods("app=shop", 1, "store")[0].pid()
+    assert changed_bytes(bystander.pid()) == 0 < changed_bytes(app)
+    cluster.stop_agents()
+    assert changed_bytes(app) == 0
+    pod.ask("secret")
 
 
 def test_the_plain_manifests_are_the_chart(cluster):

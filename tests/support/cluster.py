@@ -4,6 +4,7 @@ import base64
 import json
 import os
 import secrets
+import signal
 import socket
 import subprocess
 from pathlib import Path
@@ -121,6 +122,12 @@ def install_chart(*values):
     chart = ROOT / "deploy" / "chart"
     run("helm", "install", "covtrace", chart, "-ncovtrace", "--create-namespace", *options)
     return running_agent()
+
+
+def list_agents():
+    """The pids of those in the sandbox."""
+    found = subprocess.run(["pgrep", "--full", "^/usr/bin/covtrace agent"], capture_output=True)
+    return [*map(int, found.stdout.split())]
 
 
 class Cluster:
@@ -294,3 +301,10 @@ class Cluster:
         ready = ["wait", "--for=condition=Ready", "node/node1", "--timeout=1s"]
         eventually(lambda: succeeds("kubectl", *ready), "the node")
         eventually(lambda: succeeds("kubectl", "get", "serviceaccount/default"), "the controllers")
+
+    def stop_agents(self):
+        """The sandbox's end would kill them, perhaps while they close links, and that leaks."""
+        self.stop("kubelet")
+        for pid in list_agents():
+            os.kill(pid, signal.SIGTERM)
+        eventually(lambda: not list_agents(), "the agents to end")

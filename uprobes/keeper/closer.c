@@ -1,6 +1,7 @@
 /* Closes links in the background. */
 #include "uprobes/keeper/closer.h"
 
+#include "uprobes/keeper/locks.h"
 #include "uprobes/keeper/perf_links.h"
 #include "uprobes/keeper/threads.h"
 
@@ -18,11 +19,13 @@ struct closer {
     pthread_cond_t idle;
     struct job *jobs;
     int workers;
+    bool takes_turns;
 };
 
-struct closer *closer_create(void)
+struct closer *closer_create(bool takes_turns)
 {
     struct closer *closer = memory_allocate(1, sizeof(*closer));
+    closer->takes_turns = takes_turns;
     pthread_mutex_init(&closer->lock, NULL);
     pthread_cond_init(&closer->idle, NULL);
     return closer;
@@ -46,7 +49,12 @@ static void *work(void *argument)
     while (arrlenu(closer->jobs)) {
         struct job job = arrpop(closer->jobs);
         pthread_mutex_unlock(&closer->lock);
+        int turn = closer->takes_turns ? locks_take_turn(false) : -1;
         finish(&job);
+        guard_close(&turn);
+        /* Lets one that waits for a turn have it. */
+        if (turn >= 0)
+            usleep(2000);
         pthread_mutex_lock(&closer->lock);
     }
     if (--closer->workers == 0)
@@ -59,7 +67,7 @@ void closer_add(struct closer *closer, struct link link, int tracefs)
 {
     pthread_mutex_lock(&closer->lock);
     arrput(closer->jobs, ((struct job){link, tracefs}));
-    bool wanted = closer->workers < WORKER_LIMIT;
+    bool wanted = closer->workers < (closer->takes_turns ? 1 : WORKER_LIMIT);
     closer->workers += wanted;
     pthread_mutex_unlock(&closer->lock);
     if (wanted && thread_start(work, closer))

@@ -3,7 +3,8 @@
 
 #include "uprobes/keeper/state.h"
 
-struct closer *closer_create(void);
+/* A pool's closes one link at a time, as other processes go on and need links of their own. */
+struct closer *closer_create(bool takes_turns);
 
 /* Takes over the link. `tracefs` is where its event, if it has one, is then removed. */
 void closer_add(struct closer *closer, struct link link, int tracefs);

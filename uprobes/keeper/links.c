@@ -6,12 +6,15 @@
 #include "hits.skel.h"
 #include "uprobes/keeper/closer.h"
 #include "uprobes/keeper/features.h"
+#include "uprobes/keeper/locks.h"
 #include "uprobes/keeper/perf_links.h"
 #include "uprobes/keeper/units.h"
 
 enum {
     /* A link cannot be interrupted while it is made, and a refusal undoes all of it. */
     LINK_SIZE = 2048,
+    /* A pool closes its links one by one, and each close waits in the kernel. */
+    POOL_LINK_SIZE = 8192,
     /* Where probes are retired by making their link again. */
     SMALL_LINK_SIZE = 256,
     KERNEL_ENOTSUPP = 524,
@@ -93,10 +96,10 @@ static bool has_stub(struct keeper *keeper, const struct link_set *set, uint32_t
 }
 
 /* How many of the sites go into one link. Those of a unit share theirs with no others. */
-static size_t gather(const struct link_set *set, uint32_t *sites, size_t count, bool writes)
+static size_t gather(const struct link_set *set, uint32_t *sites, size_t count, size_t link_size)
 {
     size_t most = set->scope == SCOPE_FAMILY ? perf_link_gather(set->module, sites, count)
-                                             : MIN(count, writes ? LINK_SIZE : SMALL_LINK_SIZE);
+                                             : MIN(count, link_size);
     size_t alike = 1;
     while (alike < most &&
            unit_of_site(set->module, sites[alike]) == unit_of_site(set->module, *sites))
@@ -117,13 +120,20 @@ int link_set_fill(struct keeper *keeper, struct link_set *set, struct error *err
                 !has_stub(keeper, set, site))
                 arrput(sites, site);
 
+    size_t link_size = !writes                  ? SMALL_LINK_SIZE
+                       : keeper->options.pooled ? POOL_LINK_SIZE
+                                                : LINK_SIZE;
+    int64_t began = clock_now();
+    SCOPED_DESCRIPTOR int turn = keeper->options.pooled && sites ? locks_take_turn(true) : -1;
+    if (turn >= 0)
+        keeper->deadline += clock_now() - began;
     for (size_t done = 0, count; done < arrlenu(sites); done += count) {
         if (keeper_is_cancelled(keeper) || clock_now() > keeper->deadline)
             return fail(error, ERROR_TIMED_OUT,
                         "time ran out while arming %s; raise --timeout, or narrow the plan with "
                         "--include or --level function",
                         module->path);
-        count = gather(set, sites + done, arrlenu(sites) - done, writes);
+        count = gather(set, sites + done, arrlenu(sites) - done, link_size);
         if (link_sites(keeper, set, sites + done, count))
             return fail_errno(error, "cannot attach probes to %s", module->path);
     }

@@ -7,6 +7,8 @@
 
 #include "base/clock.h"
 
+#define TURN_PATIENCE (5 * SECOND)
+
 int locks_open(void)
 {
     if (mkdir(RUN_FOLDER, 0755) == 0)
@@ -53,4 +55,13 @@ bool lock_wait_until_free(int locks, enum lock_kind kind, uint64_t key, int64_t 
         usleep(2000);
     }
     return true;
+}
+
+int locks_take_turn(bool is_urgent)
+{
+    int locks = locks_open();
+    for (int64_t deadline = clock_now() + TURN_PATIENCE * (is_urgent ? 1 : 6);
+         !lock_try(locks, LOCK_TURN, 0) && clock_now() < deadline;)
+        usleep(is_urgent ? 1000 : 20000);
+    return locks;
 }

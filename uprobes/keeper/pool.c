@@ -7,6 +7,7 @@
 #include <bpf/bpf.h>
 
 #include "hits.skel.h"
+#include "uprobes/keeper/closer.h"
 #include "uprobes/keeper/locks.h"
 #include "uprobes/keeper/text.h"
 
@@ -149,7 +150,8 @@ void pool_tend(struct keeper *keeper)
         /* A pool is read long before its end, where such losses are otherwise weighed. */
         if (counters->dropped_notices)
             module_give_up(module, POINT_PROCESS_MISSED);
-        if (module->file >= 0 && !scope_is_needed(keeper, module))
+        /* The breakpoints of a link that has yet to close would pass for another tracer's. */
+        if (module->file >= 0 && !scope_is_needed(keeper, module) && closer_is_idle(keeper->closer))
             module_make_dormant(keeper, module);
     }
 }

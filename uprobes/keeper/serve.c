@@ -205,7 +205,7 @@ void keeper_serve(struct keeper *keeper)
     pthread_mutex_init(&keeper->lock, NULL);
     pthread_mutex_init(&keeper->text_lock, NULL);
     keeper->answer = memory_allocate(1, sizeof(*keeper->answer));
-    keeper->closer = closer_create();
+    keeper->closer = closer_create(keeper->options.pooled);
     keeper->wake = eventfd(0, EFD_NONBLOCK);
     keeper->locks = locks_open();
     keeper->tracefs = -1;

@@ -102,8 +102,7 @@ static int find_port(json_t *pod)
 {
     static const char *const kinds[] = {"containers", "initContainers"};
     for (size_t kind = 0; kind < COUNT_OF(kinds); kind++) {
-        each_element(container, field(pod, "spec", kinds[kind]))
-        {
+        each_element(container, field(pod, "spec", kinds[kind])) {
             json_t *port = field_find_named(field(container, "ports"), PORT_NAME);
             if (port)
                 return (int)field_number(port, "containerPort");
@@ -201,12 +200,12 @@ static int ask(struct call *call, json_t *pod, struct error *error)
         get_list(call, "/targets", &targets, error) ||
         get_list(call, "/recordings", &recordings, error))
         return -1;
-    each_element(row, targets) if (is_wanted(fleet, row) && field(row, "problem"))
-        add_once(fleet, &fleet->harvest->gaps,
-                 string_format("pod %s is not being recorded: %s", field_text(row, "pod"),
-                               field_text(row, "problem")));
-    each_element(row, recordings)
-    {
+    each_element(row, targets)
+        if (is_wanted(fleet, row) && field(row, "problem"))
+            add_once(fleet, &fleet->harvest->gaps,
+                     string_format("pod %s is not being recorded: %s", field_text(row, "pod"),
+                                   field_text(row, "problem")));
+    each_element(row, recordings) {
         if (!field(row, "workload"))
             return fail(error, ERROR_BAD_INPUT, "it cannot tell whose its recording %s is",
                         field_text(row, "id"));
@@ -239,8 +238,7 @@ static int find_agents(struct fleet *fleet, json_t *nodes, struct error *error)
     if (kubectl_read(&found, &fleet->query->kubectl, fleet->query->agent_namespace, words, error))
         return -1;
     json_int_t expected = 0;
-    each_element(item, field(found, "items"))
-    {
+    each_element(item, field(found, "items")) {
         expected += field_number(item, "status", "desiredNumberScheduled");
         const char *node = field_text(item, "spec", "nodeName");
         if (*node) {
@@ -262,8 +260,7 @@ static int survey_workload(struct fleet *fleet, json_t *nodes, struct error *err
     const char *const words[] = {"get", "pods", "--output=json", NULL};
     if (kubectl_read(&found, &fleet->query->kubectl, fleet->namespace, words, error))
         return -1;
-    each_element(item, field(found, "items"))
-    {
+    each_element(item, field(found, "items")) {
         const char *node = field_text(item, "spec", "nodeName");
         SCOPED(pod_deinit) struct pod pod;
         pod_init(&pod, item);

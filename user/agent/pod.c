@@ -21,8 +21,7 @@ static char *name_workload(json_t *metadata)
             1 &&
         annotations_is_name(chosen))
         return take(chosen, NULL);
-    each_element(owner, field(metadata, "ownerReferences"))
-    {
+    each_element(owner, field(metadata, "ownerReferences")) {
         if (!json_is_true(field(owner, "controller")))
             continue;
         char *name = string_copy(field_text(owner, "name"));
@@ -58,7 +57,9 @@ static json_t *describe(const struct pod *pod, json_t *container, json_t *settin
 
 static bool is_chosen(json_t *names, const char *name)
 {
-    each_element(each, names) if (strcmp(json_string_value(each), name) == 0) return true;
+    each_element(each, names)
+        if (strcmp(json_string_value(each), name) == 0)
+            return true;
     return !names;
 }
 
@@ -79,8 +80,7 @@ static int check(const struct pod *pod, json_t *object, json_t *names, struct er
         return fail(error, ERROR_BAD_INPUT,
                     "'%.80s' will not do as a workload's name; give one with covtrace/workload",
                     pod->workload);
-    each_element(each, names)
-    {
+    each_element(each, names) {
         const char *name = json_string_value(each);
         if (!field_find_named(field(spec, "containers"), name) &&
             !field_find_named(field(spec, "initContainers"), name))
@@ -109,8 +109,7 @@ static int choose_containers(struct pod *pod, json_t *object, struct error *erro
     if (check(pod, object, names, error))
         return -1;
     for (size_t kind = 0; kind < COUNT_OF(kinds); kind++) {
-        each_element(container, field(object, "spec", kinds[kind].containers))
-        {
+        each_element(container, field(object, "spec", kinds[kind].containers)) {
             const char *name = field_text(container, "name");
             json_t *status = field_find_named(field(object, "status", kinds[kind].statuses), name);
             if (!is_chosen(names, name) ||

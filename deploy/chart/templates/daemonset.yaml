@@ -20,7 +20,7 @@ spec:
       serviceAccountName: {{ .Release.Name | quote }}
       hostPID: true
       enableServiceLinks: false
-      terminationGracePeriodSeconds: 60
+      terminationGracePeriodSeconds: 120
       {{- with .Values.priorityClassName }}
       priorityClassName: {{ . | quote }}
       {{- end }}
