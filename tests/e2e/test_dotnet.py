@@ -219,15 +219,25 @@ def test_a_script_s_runtimes_share_one_recording():
     check_lines(WORKER, {"first", "second"})
 
 
-def test_the_compiler_emits_the_same_bytes_with_all_its_methods_rewritten():
-    commands = {}
-    for name in ("untraced", "traced"):
-        os.mkdir(name)
-        commands[name] = csc_command(SOURCES / "Features.cs", f"{name}/Features.dll", "-optimize+")
-    subprocess.run(commands["untraced"], check=True)
-    modules = ["--module", "csc.dll", "--module", "Microsoft.CodeAnalysis*"]
-    summary = covtrace("--level", "function", *modules, "--", *commands["traced"]).stderr
-    assert Path("traced/Features.dll").read_bytes() == Path("untraced/Features.dll").read_bytes()
-    assert "unobserved" not in summary
-    totals = re.search(r"(\d+)/(\d+) .* Total", summary)
-    assert 10_000 < int(totals[1]) < 50_000 < int(totals[2]), summary
+@pytest.mark.parametrize("how", ["launched", "attached"])
+def test_the_compiler_emits_the_same_bytes_with_all_its_methods_rewritten(spawn, attach, how):
+    source = (SOURCES / "Features.cs").read_text()
+    command = csc_command("-", "Features.dll", "-optimize+")
+    subprocess.run(command, input=source, text=True, check=True)
+    untraced = Path("Features.dll").read_bytes()
+    os.unlink("Features.dll")
+    options = ["--level", "function", "--module", "csc.dll", "--module", "Microsoft.CodeAnalysis*"]
+    if how == "launched":
+        summary = covtrace(*options, "--", *command, input=source).stderr
+        assert "nobserved" not in summary
+    else:
+        compiler = spawn(*command, stdin=subprocess.PIPE, text=True)
+        waiting = Path(f"/proc/{compiler.pid}/wchan")
+        wait_until(lambda: "pipe_read" in waiting.read_text(), "the compiler to want its source")
+        recording = attach(compiler.pid, *options, "--counts")
+        compiler.communicate(source)
+        summary = recording.wait()
+        assert compiler.returncode == 0 and "running before the attach" in summary
+    assert Path("Features.dll").read_bytes() == untraced
+    hit, watched = map(int, re.search(r"(\d+)/(\d+) .* Total", summary).groups())
+    assert 10_000 < hit < 50_000 < watched, summary

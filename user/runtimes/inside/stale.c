@@ -11,8 +11,9 @@
 
 enum {
     /* Most calls end soon, so the stacks are looked at until they no longer change. */
+    STEADY_ROUNDS = 2,
     ROUND_LIMIT = 8,
-    ROUND_MILLISECONDS = 40,
+    ROUND_MILLISECONDS = 50,
 };
 
 static hresult on_frame(uintptr_t function, uintptr_t address, uintptr_t frame,
@@ -71,14 +72,15 @@ static uint8_t *reason_of(const struct profiler *profiler, uintptr_t function)
 static void wait_for_calls(const struct profiler *profiler, uintptr_t last_former_version,
                            struct words *running)
 {
-    for (size_t round = 0, before = SIZE_MAX; round < ROUND_LIMIT; round++) {
+    for (size_t round = 0, before = SIZE_MAX, steady = 0; round < ROUND_LIMIT; round++) {
         poll(NULL, 0, ROUND_MILLISECONDS);
         words_deinit(running);
         list_former_code(profiler->info, last_former_version, running);
         size_t tracked = 0;
         for (size_t index = 0; index < running->count; index++)
             tracked += reason_of(profiler, running->items[index]) != NULL;
-        if (!running->failed && take(before, tracked) == tracked)
+        steady = take(before, tracked) == tracked && !running->failed ? steady + 1 : 0;
+        if (steady == STEADY_ROUNDS)
             return;
     }
 }
