@@ -29,9 +29,10 @@
 enum managed_verb {
     MANAGED_ALLOCATE,       /* answers with `options` and enum managed_descriptor */
     MANAGED_TRACK_ASSEMBLY, /* `text` is its path; a refusal leaves it out */
-    MANAGED_TRACK_METHODS,  /* these three list an assembly's points, in the order of tokens */
+    MANAGED_TRACK_METHODS,  /* these four list an assembly's points, in the order of tokens */
     MANAGED_GET_SEQUENCE_POINTS,
     MANAGED_GET_BRANCH_POINTS,
+    MANAGED_GET_INLINED,
     MANAGED_ARMED,      /* every assembly so far is watched, but for the reasons in the buffer */
     MANAGED_BEGIN_TEST, /* answered when the test's span has begun */
     MANAGED_NOTE,
@@ -43,6 +44,7 @@ enum managed_list {
     LIST_METHODS,
     LIST_SEQUENCE_POINTS,
     LIST_BRANCH_POINTS,
+    LIST_INLINED, /* for a precompiled method, those that it holds copies of */
     LIST_COUNT,
 };
 
@@ -55,7 +57,10 @@ enum managed_descriptor {
 enum managed_options {
     MANAGED_COUNTS = 1,
     MANAGED_TESTS = 2,
-    MANAGED_PRECOMPILED = 4, /* of an assembly */
+    /* Of an assembly. */
+    MANAGED_PRECOMPILED = 4,
+    MANAGED_INLINING_UNKNOWN = 8,
+    MANAGED_INLINES_OTHERS = 16, /* an inlinee may be of any precompiled assembly */
 };
 
 enum managed_method_flags {
@@ -71,6 +76,7 @@ struct managed_point {
     union {
         uint32_t offset;
         uint32_t code_size; /* of a method */
+        uint32_t inlinee;
     };
     union {
         uint32_t path;  /* 0 for falling through, else the position of the target */

@@ -37,7 +37,7 @@ static struct reader find_address(const struct assembly *assembly, uint32_t addr
     return reader_make(NULL, 0);
 }
 
-static struct reader read_directory(const struct assembly *assembly, struct reader entry)
+struct reader assembly_read_directory(const struct assembly *assembly, struct reader entry)
 {
     struct reader content = find_address(assembly, reader_u32(&entry));
     return reader_slice(&content, reader_u32(&entry));
@@ -108,20 +108,21 @@ int assembly_init(struct assembly *assembly, struct reader file, const char *pat
     *assembly = (struct assembly){.path = path, .file = file};
     struct reader directories = read_headers(assembly);
     struct reader header =
-        read_directory(assembly, reader_from(directories, CLI_DIRECTORY * DIRECTORY_SIZE));
+        assembly_read_directory(assembly, reader_from(directories, CLI_DIRECTORY * DIRECTORY_SIZE));
     if (header.failed)
         return fail(error, ERROR_BAD_INPUT, "%s is not a .NET assembly, or is cut short", path);
-    if (!metadata_init(&assembly->metadata,
-                       read_directory(assembly, reader_from(header, CLI_METADATA_OFFSET))) ||
+    if (!metadata_init(
+            &assembly->metadata,
+            assembly_read_directory(assembly, reader_from(header, CLI_METADATA_OFFSET))) ||
         !read_identity(assembly))
         return fail(error, ERROR_BAD_INPUT, "the metadata of %s is damaged; build it again", path);
     struct reader entry_point = reader_from(header, CLI_ENTRY_POINT_OFFSET);
-    struct reader native_header = reader_from(header, CLI_NATIVE_HEADER_OFFSET);
     assembly->is_program = reader_u32(&entry_point);
-    assembly->is_precompiled = reader_u32(&native_header);
-    read_debug_entries(
-        assembly,
-        read_directory(assembly, reader_from(directories, DEBUG_DIRECTORY * DIRECTORY_SIZE)));
+    assembly->native_header =
+        assembly_read_directory(assembly, reader_from(header, CLI_NATIVE_HEADER_OFFSET));
+    read_debug_entries(assembly,
+                       assembly_read_directory(
+                           assembly, reader_from(directories, DEBUG_DIRECTORY * DIRECTORY_SIZE)));
     return 0;
 }
 

@@ -16,9 +16,9 @@ struct assembly {
     uint8_t version_id[GUID_SIZE]; /* the MVID, which differs for each build */
     char identity[2 * GUID_SIZE + 1];
     bool is_program;
-    bool is_precompiled;        /* it also holds ReadyToRun code */
-    struct reader pdb_id;       /* the GUID of the PDB that was made with it */
-    struct reader embedded_pdb; /* compressed */
+    struct reader native_header; /* of the ReadyToRun code that it may also hold */
+    struct reader pdb_id;        /* the GUID of the PDB that was made with it */
+    struct reader embedded_pdb;  /* compressed */
 };
 
 /* How long the file is by its `headers`. A bundle holds other files behind it. */
@@ -27,6 +27,9 @@ uint64_t assembly_extent(struct reader headers);
 /* Borrows `file` and `path`. */
 int assembly_init(struct assembly *assembly, struct reader file, const char *path,
                   struct error *error);
+
+/* What an address and a size, as in a data directory, stand for. */
+struct reader assembly_read_directory(const struct assembly *assembly, struct reader entry);
 
 static inline uint32_t assembly_method_count(const struct assembly *assembly)
 {

@@ -44,6 +44,7 @@ enum metadata_column {
 enum {
     GUID_SIZE = 16,
     TOKEN_TABLE_SHIFT = 24,
+    METHOD_TOKEN_BASE = TABLE_METHOD << TOKEN_TABLE_SHIFT,
     TOKEN_ROW_MASK = (1 << TOKEN_TABLE_SHIFT) - 1,
 };
 

@@ -89,7 +89,7 @@ static bool read_line_table(struct symbols *symbols, uint32_t method, struct rea
 
 static bool read_method(struct symbols *symbols, struct reader *table, uint32_t method_count)
 {
-    uint32_t method = reader_u32(table) - (TABLE_METHOD << TOKEN_TABLE_SHIFT);
+    uint32_t method = reader_u32(table) - METHOD_TOKEN_BASE;
     reader_u32(table);
     uint32_t position = reader_u32(table);
     return !table->failed && method <= method_count &&

@@ -1,5 +1,6 @@
 """Coverage of .NET programs, attached and launched."""
 
+import contextlib
 import functools
 import os
 import re
@@ -219,6 +220,17 @@ def test_a_script_s_runtimes_share_one_recording():
     check_lines(WORKER, {"first", "second"})
 
 
+def is_reading_input(pid):
+    """Whether one of its threads waits in read() on the pipe that is its standard input."""
+    process = Path(f"/proc/{pid}")
+    for thread in (process / "task").iterdir():
+        with contextlib.suppress(OSError, ValueError):
+            number, descriptor = (thread / "syscall").read_text().split()[:2]
+            if number == "0" and (process / f"fd/{int(descriptor, 16)}").samefile(process / "fd/0"):
+                return True
+    return False
+
+
 @pytest.mark.parametrize("how", ["launched", "attached"])
 def test_the_compiler_emits_the_same_bytes_with_all_its_methods_rewritten(spawn, attach, how):
     source = (SOURCES / "Features.cs").read_text()
@@ -232,12 +244,33 @@ def test_the_compiler_emits_the_same_bytes_with_all_its_methods_rewritten(spawn,
         assert "nobserved" not in summary
     else:
         compiler = spawn(*command, stdin=subprocess.PIPE, text=True)
-        waiting = Path(f"/proc/{compiler.pid}/wchan")
-        wait_until(lambda: "pipe_read" in waiting.read_text(), "the compiler to want its source")
+        wait_until(lambda: is_reading_input(compiler.pid), "the compiler to want its source")
         recording = attach(compiler.pid, *options, "--counts")
         compiler.communicate(source)
         summary = recording.wait()
-        assert compiler.returncode == 0 and "running before the attach" in summary
+        assert compiler.returncode == 0
+        # About twenty calls are under way, and the rest is what ReadyToRun inlined into them.
+        stale = re.search(r"(\d+) functions, because its method was running", summary)
+        assert 40 < int(stale[1]) < 500
     assert Path("Features.dll").read_bytes() == untraced
     hit, watched = map(int, re.search(r"(\d+)/(\d+) .* Total", summary).groups())
     assert 10_000 < hit < 50_000 < watched, summary
+
+
+def test_the_f_sharp_compiler_emits_the_same_bytes_with_its_lines_and_branches_counted():
+    """It has its symbols embedded, and is full of tail calls and switches."""
+    (folder,) = DOTNET_ROOT.glob("sdk/*/FSharp")
+    Path("sum.fs").write_text("module Sum\nlet rec sum = function [] -> 0 | x :: r -> x + sum r\n")
+    libraries = [
+        folder / "FSharp.Core.dll",
+        *DOTNET_ROOT.glob("packs/*.NETCore.App.Ref/*/ref/*/*.dll"),
+    ]
+    flags = ["--noframework", "--targetprofile:netcore", "--deterministic+", "--target:library"]
+    command = [DOTNET, folder / "fsc.dll", *flags, *(f"-r:{path}" for path in libraries), "sum.fs"]
+    subprocess.run(command, check=True)
+    untraced = Path("sum.dll").read_bytes()
+    os.unlink("sum.dll")
+    summary = covtrace("--module", "FSharp.*", "--branches", "--counts", "--", *command).stderr
+    assert Path("sum.dll").read_bytes() == untraced
+    lines, _, edges = map(int, re.findall(r"(\d+)/\d+", re.search(".* Total", summary)[0]))
+    assert lines > 10_000 and edges > 5_000 and "rewritten" not in summary

@@ -148,8 +148,6 @@ static struct planned_assembly *plan(const struct arrival *arrival, struct error
         return NULL;
     }
     LOCK_RECORDER(recorder);
-    planned->method_rows = assembly_method_count(&arrival->assembly);
-    planned->is_precompiled = arrival->assembly.is_precompiled;
     planned->module = tracking_record_module(recorder, &planned->plan.common, arrival->path,
                                              arrival->assembly.identity);
     results_prepare(recorder, planned);

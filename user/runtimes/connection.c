@@ -91,8 +91,8 @@ static int on_track_assembly(struct exchange *exchange, struct error *error)
     exchange->answer.id = arrlenu(connection->assemblies);
     exchange->answer.first_slot = take(connection->slots_used, connection->slots_used + count);
     exchange->answer.slot_count = count;
-    exchange->answer.method_rows = planned->method_rows;
-    exchange->answer.options = planned->is_precompiled ? MANAGED_PRECOMPILED : 0;
+    exchange->answer.method_rows = planned->plan.method_rows;
+    exchange->answer.options = planned->plan.options;
     arrput(connection->assemblies,
            ((struct loaded_assembly){planned, exchange->answer.first_slot}));
     return 0;
@@ -186,6 +186,7 @@ static int (*const handlers[MANAGED_VERB_COUNT])(struct exchange *, struct error
     [MANAGED_TRACK_METHODS] = on_list,
     [MANAGED_GET_SEQUENCE_POINTS] = on_list,
     [MANAGED_GET_BRANCH_POINTS] = on_list,
+    [MANAGED_GET_INLINED] = on_list,
     [MANAGED_ARMED] = on_armed,
     [MANAGED_BEGIN_TEST] = on_begin_test,
     [MANAGED_NOTE] = on_note,

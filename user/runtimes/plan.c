@@ -1,8 +1,9 @@
 /* Plans an assembly: a slot for each method's entry, each sequence point and each edge. */
 #include "user/runtimes/plan.h"
 
-#include "base/memory.h"
+#include "base/search.h"
 #include "base/text.h"
+#include "symbolize/ready_to_run.h"
 #include "user/runtimes/branches.h"
 
 enum {
@@ -121,8 +122,7 @@ static uint32_t add_slot(struct planner *planner, uint32_t point, uint32_t edge)
 static void add_probe(struct planner *planner, enum managed_list list, uint32_t offset,
                       uint32_t path, uint32_t slot)
 {
-    struct managed_point probe = {
-        TABLE_METHOD << TOKEN_TABLE_SHIFT | planner->row, {offset}, {path}, slot};
+    struct managed_point probe = {METHOD_TOKEN_BASE + planner->row, {offset}, {path}, slot};
     arrput(planner->plan->lists[list], probe);
 }
 
@@ -286,6 +286,27 @@ static void add_methods(struct planner *planner)
     }
 }
 
+static int compare_tokens(const void *left, const void *right)
+{
+    return ORDER(((const struct managed_point *)left)->token,
+                 ((const struct managed_point *)right)->token);
+}
+
+static void add_inlined(struct managed_plan *plan, const struct assembly *assembly)
+{
+    struct inlining_record record;
+    bool is_known = ready_to_run_read_inlining(assembly, &record);
+    plan->options = MANAGED_PRECOMPILED | (is_known ? 0 : MANAGED_INLINING_UNKNOWN) |
+                    (record.spans_assemblies || !is_known ? MANAGED_INLINES_OTHERS : 0);
+    array_each(pair, record.pairs) {
+        struct managed_point copy = {METHOD_TOKEN_BASE + pair->inliner,
+                                     .inlinee = METHOD_TOKEN_BASE + pair->inlinee};
+        arrput(plan->lists[LIST_INLINED], copy);
+    }
+    arrfree(record.pairs);
+    array_sort(plan->lists[LIST_INLINED], compare_tokens);
+}
+
 static void planner_deinit(struct planner *planner)
 {
     managed_names_deinit(&planner->names);
@@ -317,6 +338,9 @@ int managed_plan_init(struct managed_plan *plan, const struct assembly *assembly
     if (!plan->slots)
         return fail(error, ERROR_NOTHING_TO_TRACE,
                     "no method of %s passes --include, --exclude and --function", assembly->path);
+    plan->method_rows = assembly_method_count(assembly);
+    if (assembly->native_header.at)
+        add_inlined(plan, assembly);
     return 0;
 }
 

@@ -19,11 +19,13 @@ struct managed_slot {
     uint32_t entry;  /* the slot of the CIL method that this one lies in */
 };
 
-/* All are stb_ds arrays. A point's address counts the CIL of the methods before it. */
+/* The arrays are stb_ds arrays. A point's address counts the CIL of the methods before it. */
 struct managed_plan {
     struct plan common; /* with no probes and no entries */
     struct managed_slot *slots;
     struct managed_point *lists[LIST_COUNT];
+    uint32_t method_rows;
+    uint32_t options; /* enum managed_options */
 };
 
 /* Fails with ERROR_NOTHING_TO_TRACE when the filter leaves no method. */

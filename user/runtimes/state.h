@@ -10,9 +10,7 @@
 
 /* One build of an assembly, which any number of processes may run. */
 struct planned_assembly {
-    uint32_t module; /* in the recording */
-    uint32_t method_rows;
-    bool is_precompiled;
+    uint32_t module;          /* in the recording */
     struct managed_plan plan; /* its layout and states have moved to the recording */
     uint8_t *reasons;         /* for each slot, why some process did not watch it */
     bool *is_collected, *is_in_span;

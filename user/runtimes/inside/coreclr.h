@@ -1,6 +1,7 @@
 /* The parts of CoreCLR's profiling interfaces that the agent uses, and the agent's state. */
 #pragma once
 
+#include "symbolize/metadata.h"
 #include "user/runtimes/dotnet/guid.h"
 #include "user/runtimes/inside/link.h"
 
@@ -32,16 +33,11 @@ enum info_slot {
     REQUEST_REVERT = 74,
     GET_FUNCTION_FROM_IP = 76,
     ENUMERATE_COMPILED_FUNCTIONS = 79,
-    ENUMERATE_PRECOMPILED_INLINERS = 83,
     APPLY_METADATA = 84,
     IS_FUNCTION_DYNAMIC = 87,
     REQUEST_REJIT_WITH_INLINERS = 96,
     SUSPEND_RUNTIME = 97,
     RESUME_RUNTIME = 98,
-};
-
-enum {
-    METHOD_TOKEN_BASE = 0x06000000,
 };
 
 /* A list of numbers, or of records of several, that notes when it could not grow. */
@@ -68,8 +64,7 @@ bool words_hold(const struct words *sorted, uintptr_t word);
 void words_deinit(struct words *words);
 #define SCOPED_WORDS SCOPED(words_deinit) struct words
 
-/* Adds what an enumerator yields, `width` words for each item, and releases it. */
-void words_drain(struct words *words, com_object enumerator, size_t width);
+/* Adds what one of the runtime's enumerators yields, `width` words for each item. */
 void words_enumerate(struct words *words, com_object info, enum info_slot slot, size_t width);
 
 /* modules.c: all but modules_rewrite need the link's lock. */

@@ -150,7 +150,7 @@ struct tracked *link_track(struct link *link, uintptr_t handle, uintptr_t addres
                                      .handle = handle,
                                      .id = link->answer.id,
                                      .method_rows = link->answer.method_rows,
-                                     .is_precompiled = link->answer.options & MANAGED_PRECOMPILED,
+                                     .options = link->answer.options,
                                      .counters = link->buffer->counters + first,
                                      .reasons = link->buffer->reasons + first};
     for (int list = 0; list < LIST_COUNT; list++)

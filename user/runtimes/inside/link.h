@@ -20,8 +20,7 @@ struct tracked {
     struct tracked *next;
     uintptr_t handle; /* the runtime's */
     uint32_t id;
-    uint32_t method_rows;
-    bool is_precompiled;
+    uint32_t method_rows, options;
     uint32_t increment_token, test_token; /* for the rewriter */
     uint64_t *counters;
     uint8_t *reasons;

@@ -97,7 +97,9 @@ static void list_methods(const struct profiler *profiler, const struct tracked *
 {
     list_each(method, assembly->lists[LIST_METHODS])
         add_pair(pairs, assembly->handle, method->token);
-    for (uint32_t row = 1; assembly->is_precompiled && row <= assembly->method_rows; row++) {
+    if (!(assembly->options & MANAGED_PRECOMPILED))
+        return;
+    for (uint32_t row = 1; row <= assembly->method_rows; row++) {
         uint32_t token = METHOD_TOKEN_BASE + row, size;
         const uint8_t *body;
         if (!tracked_method(assembly, token) &&

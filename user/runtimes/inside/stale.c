@@ -57,16 +57,14 @@ static void list_former_code(com_object info, uintptr_t last_former_version, str
     words_sort(running);
 }
 
-/* The reason of the function's method, or NULL if that is not tracked. */
-static uint8_t *reason_of(const struct profiler *profiler, uintptr_t function)
+/* NULL if the function's assembly is not tracked. */
+static const struct tracked *find_owner(const struct profiler *profiler, uintptr_t function,
+                                        uint32_t *token)
 {
     uintptr_t module;
-    uint32_t token;
-    if (CALL(profiler->info, GET_FUNCTION_INFO, function, NULL, &module, &token) < 0)
-        return NULL;
-    const struct tracked *assembly = link_find(&profiler->link, module);
-    const struct managed_point *method = assembly ? tracked_method(assembly, token) : NULL;
-    return method ? &assembly->reasons[method->slot] : NULL;
+    return CALL(profiler->info, GET_FUNCTION_INFO, function, NULL, &module, token) < 0
+               ? NULL
+               : link_find(&profiler->link, module);
 }
 
 static void wait_for_calls(const struct profiler *profiler, uintptr_t last_former_version,
@@ -78,7 +76,7 @@ static void wait_for_calls(const struct profiler *profiler, uintptr_t last_forme
         list_former_code(profiler->info, last_former_version, running);
         size_t tracked = 0;
         for (size_t index = 0; index < running->count; index++)
-            tracked += reason_of(profiler, running->items[index]) != NULL;
+            tracked += find_owner(profiler, running->items[index], &(uint32_t){0}) != NULL;
         steady = take(before, tracked) == tracked && !running->failed ? steady + 1 : 0;
         if (steady == STEADY_ROUNDS)
             return;
@@ -152,36 +150,29 @@ static void mark_inlined(struct profiler *profiler, const struct tracked *assemb
                  "may have inlined are unobserved; launch the program to watch them");
 }
 
-/* ReadyToRun code was compiled elsewhere, and its image tells what it has inlined. */
-static void mark_precompiled(com_object info, const struct tracked *assembly,
-                             const struct words *running)
+static void mark_method(const struct tracked *assembly, uint32_t token)
 {
-    SCOPED_WORDS tokens = {0};
-    for (size_t index = 0; index < running->count; index++) {
-        uintptr_t module;
-        uint32_t token;
-        if (CALL(info, GET_FUNCTION_INFO, running->items[index], NULL, &module, &token) >= 0 &&
-            module == assembly->handle)
-            words_add(&tokens, token);
-    }
-    words_sort(&tokens);
-    if (!tokens.count && !tokens.failed)
+    const struct managed_point *method = tracked_method(assembly, token);
+    if (method)
+        assembly->reasons[method->slot] = POINT_ALREADY_RUNNING;
+}
+
+/* ReadyToRun code was compiled elsewhere, and its image tells what it has inlined. */
+static void mark_running(const struct profiler *profiler, uintptr_t function)
+{
+    uint32_t token;
+    const struct tracked *owner = find_owner(profiler, function, &token);
+    if (!owner)
         return;
-    list_each(method, assembly->lists[LIST_METHODS])
-    {
-        SCOPED_WORDS inliners = {0};
-        int32_t is_incomplete;
-        com_object enumerator;
-        inliners.failed = CALL(info, ENUMERATE_PRECOMPILED_INLINERS, assembly->handle,
-                               assembly->handle, method->token, &is_incomplete, &enumerator) < 0;
-        if (!inliners.failed)
-            words_drain(&inliners, enumerator, 2);
-        bool is_stale =
-            (inliners.failed || tokens.failed) && (method->flags & METHOD_MAY_BE_INLINED);
-        for (size_t index = 1; index < inliners.count; index += 2)
-            is_stale |= words_hold(&tokens, (uint32_t)inliners.items[index]);
-        if (is_stale)
-            assembly->reasons[method->slot] = POINT_ALREADY_RUNNING;
+    mark_method(owner, token);
+    struct point_list copies = tracked_points(owner, LIST_INLINED, token);
+    for (const struct tracked *other = profiler->link.assemblies; other; other = other->next) {
+        if (other != owner &&
+            !((owner->options & MANAGED_INLINES_OTHERS) && (other->options & MANAGED_PRECOMPILED)))
+            continue;
+        list_each(copy, copies) mark_method(other, copy->inlinee);
+        if (owner->options & MANAGED_INLINING_UNKNOWN)
+            tracked_give_up(other, METHOD_MAY_BE_INLINED, POINT_ALREADY_RUNNING);
     }
 }
 
@@ -195,14 +186,9 @@ void stale_mark(struct profiler *profiler, uintptr_t last_former_version)
     size_t field = inlining_find_field(profiler);
     for (const struct tracked *assembly = link->assemblies; assembly; assembly = assembly->next) {
         mark_inlined(profiler, assembly, field, &running, &replaceable);
-        if (assembly->is_precompiled)
-            mark_precompiled(profiler->info, assembly, &running);
         if (running.failed)
             tracked_give_up(assembly, 0, POINT_ALREADY_RUNNING);
     }
-    for (size_t index = 0; index < running.count; index++) {
-        uint8_t *reason = reason_of(profiler, running.items[index]);
-        if (reason)
-            *reason = POINT_ALREADY_RUNNING;
-    }
+    for (size_t index = 0; index < running.count; index++)
+        mark_running(profiler, running.items[index]);
 }

@@ -49,21 +49,17 @@ void words_deinit(struct words *words)
     *words = (struct words){0};
 }
 
-void words_drain(struct words *words, com_object enumerator, size_t width)
+void words_enumerate(struct words *words, com_object info, enum info_slot slot, size_t width)
 {
+    com_object enumerator;
+    if (CALL(info, slot, &enumerator) < 0) {
+        words->failed = true;
+        return;
+    }
     uintptr_t item[WIDTH_LIMIT] = {0};
     uint32_t fetched;
     while (CALL(enumerator, ENUMERATOR_NEXT, 1, item, &fetched) == 0)
         for (size_t index = 0; index < width; index++)
             words_add(words, item[index]);
     CALL(enumerator, RELEASE);
-}
-
-void words_enumerate(struct words *words, com_object info, enum info_slot slot, size_t width)
-{
-    com_object enumerator;
-    if (CALL(info, slot, &enumerator) < 0)
-        words->failed = true;
-    else
-        words_drain(words, enumerator, width);
 }
