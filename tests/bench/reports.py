@@ -48,33 +48,42 @@ def compare(what, ours, peers):
         )
 
 
-def record_sqlite(test_set):
+def record_sqlite(test_set, *options):
     path = f"{test_set}.db"
-    covtrace("-o", path, "--", debian.speedtest1(), "--size", 2, "--testset", test_set)
+    covtrace("-o", path, *options, "--", debian.speedtest1(), "--size", 2, "--testset", test_set)
     assert report_json(path)["totals"]["lines"]["hit"] > 1000
     report(path, "--format", "lcov", "-o", f"{test_set}.info")
     return path
 
 
 def html():
-    arguments = ["main.info", "-o", "site"]
-    peers = {"genhtml 1.16": ["genhtml", *arguments], "genhtml 2": [*trixie.genhtml(), *arguments]}
-    compare("HTML for SQLite", ["report", record_sqlite("main"), "--format", "html"], peers)
-    print(f"  the page has {os.path.getsize('covtrace.html') / 1e6:.1f} MB")
+    for options in ([], ["--branches", "--counts"]):
+        arguments = ["main.info", "-o", "site", *["--branch-coverage"] * bool(options)]
+        peers = {
+            "genhtml 1.16": ["genhtml", *arguments],
+            "genhtml 2": [*trixie.genhtml(), *arguments],
+        }
+        ours = ["report", record_sqlite("main", *options), "--format", "html"]
+        compare(" ".join(["HTML for SQLite", *options]), ours, peers)
+        print(f"  the page has {os.path.getsize('covtrace.html') / 1e6:.1f} MB")
 
 
 def merge():
+    merge_with()
+    merge_with("--branches", "--counts")
+
+
+def merge_with(*options):
     for test_set in TEST_SETS:
-        record_sqlite(test_set)
-    recordings, additions = [], []
+        record_sqlite(test_set, *options)
+    recordings, additions = [], ["--rc", f"lcov_branch_coverage={int(bool(options))}"]
     for number in range(RECORDINGS):
         test_set = TEST_SETS[number % len(TEST_SETS)]
         recordings.append(shutil.copy(f"{test_set}.db", f"{number}.db"))
         additions += ["-a", shutil.copy(f"{test_set}.info", f"{number}.info")]
     peers = {"lcov 1.16 -a": ["lcov", *additions, "-o", "all.info"]}
-    compare(
-        f"merging {RECORDINGS} recordings of SQLite", ["merge", "-o", "all.db", *recordings], peers
-    )
+    what = " ".join([f"merging {RECORDINGS} recordings of SQLite", *options])
+    compare(what, ["merge", "-o", "all.db", *recordings], peers)
     hit = report_json("all.db")["totals"]["lines"]["hit"]
     assert hit == len(re.findall(r"^DA:\d+,[1-9]", Path("all.info").read_text(), re.M))
     _, megabytes = measure(COVTRACE, "merge", "-o", "few.db", *recordings[:10])

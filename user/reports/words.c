@@ -78,6 +78,8 @@ struct phrase phrase_runs(uint64_t count, const char *noun)
 
 struct phrase phrase_amounts(size_t lines, size_t functions, size_t branches, const char *last)
 {
+    if (branches && !lines && !functions)
+        return phrase_count(branches, "branch");
     return phrase("%s%s%s%s%s", phrase_count(lines, "line").text, branches ? ", " : last,
                   phrase_count(functions, "function").text, branches ? last : "",
                   branches ? phrase_count(branches, "branch").text : "");

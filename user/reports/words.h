@@ -25,7 +25,7 @@ struct phrase phrase_count(size_t count, const char *noun);
 /* "1 call", "at least 7 calls", or nothing for what was not counted. */
 struct phrase phrase_runs(uint64_t count, const char *noun);
 
-/* "2 lines, 1 function", and then ", 3 branches" if there are any. `last` is the last separator. */
+/* "2 lines, 1 function", "3 branches", or all of them. `last` is the last separator. */
 struct phrase phrase_amounts(size_t lines, size_t functions, size_t branches, const char *last);
 
 /* What follows the name of a file whose text cannot be shown, as " (source missing)". */
