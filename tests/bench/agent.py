@@ -19,7 +19,8 @@ from support.programs import COVTRACE
 from support.targets import children_of
 
 PROCESSES, RESTARTS, SETTLING, WINDOW, SCRAPE_INTERVAL = 50, 500, 45, 120, 15
-FLEETS = {"functions": ("function", 1), "restarts": ("function", 5), "lines": ("line", 1)}
+# The level, the sources and the number of workloads. t_*.c holds Redis's commands.
+FLEETS = {"lines": ("line", "*/t_*.c", 1), "restarts": ("function", "*/t_*.c", 5)}
 MEGABYTE = 1e6
 REQUESTS = b"SET key value\r\nLPUSH list a\r\nLPOP list\r\nZADD scores 1 a\r\nGET key\r\n" * 2000
 
@@ -27,10 +28,14 @@ REQUESTS = b"SET key value\r\nLPUSH list a\r\nLPOP list\r\nZADD scores 1 a\r\nGE
 class Fleet:
     """Redis in 50 pods, spread over some workloads, recorded and profiled at 19 Hz."""
 
-    def __init__(self, agent_pod, agent, level, workloads):
+    def __init__(self, agent_pod, agent, level, sources, workloads):
         self.agent_pod, self.agent, self.level, self.workloads = agent_pod, agent, level, workloads
         began = time.monotonic()
-        annotations = {"covtrace/profile": "19", "covtrace/level": level}
+        annotations = {
+            "covtrace/profile": "19",
+            "covtrace/level": level,
+            "covtrace/include": sources,
+        }
         for number in range(workloads):
             labels = {"covtrace/record": "true", "fleet": "redis"}
             objects = deployment(f"redis{number}", PROCESSES // workloads, labels, annotations)

@@ -181,7 +181,7 @@ def test_profiles_are_served_and_pushed_with_bounded_retries(start_agent):
     answers = [503] * 4 + [400, 429, 200]
     Path("headers").write_text("X-Scope-OrgID: team\r\n")
     with StandIn(lambda request: (answers.pop(0) if answers else 200, b"")) as server:
-        push = [f"--push-url={server.url}/", "--push-headers=headers", "--profile-interval=1s"]
+        push = [f"--push-url={server.url}/", "--push-headers=headers", "--profile-interval=2s"]
         agent = start_agent(*SIDECAR, "--node=node1", "--set=profile=99", "--set=level=none", *push)
         app = PodContainer(agent, "app", build("busy.c"))
         eventually(lambda: agent.metric("profiles_pushed_total"), "a push")

@@ -143,6 +143,7 @@ static void send_profile(struct job *job)
     struct finished_profile profile = samples_finish(job->samples);
     SCOPED_DESCRIPTOR int file = profile.file;
     job->sample_count += profile.count;
+    malloc_trim(0);
     job->next_profile = clock_now() + field_number(job->orders, "profile_interval");
     if (file >= 0)
         tell("profile",

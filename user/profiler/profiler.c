@@ -10,6 +10,7 @@
 #include "user/profiler/exporter.h"
 
 #define DRAIN_PERIOD (100 * MILLISECOND)
+#define POOL_DRAIN_PERIOD SECOND       /* a pool's runs for weeks, so its idle wake-ups count */
 #define LOADER_DELAY (2 * MILLISECOND) /* from an exec until its libraries are likely mapped */
 #define IDLE_FILE_LIFETIME (300 * SECOND)
 
@@ -77,7 +78,8 @@ static void offer_segment(struct profiler *profiler, int64_t now, bool is_last)
 static int64_t next_drain(const struct profiler *profiler)
 {
     int64_t now = clock_now();
-    int64_t deadline = now + (profiler->starting ? LOADER_DELAY : DRAIN_PERIOD);
+    int64_t period = profiler->options.pid ? DRAIN_PERIOD : POOL_DRAIN_PERIOD;
+    int64_t deadline = now + (profiler->starting ? LOADER_DELAY : period);
     return profiler->boundary > now && profiler->boundary < deadline ? profiler->boundary
                                                                      : deadline;
 }

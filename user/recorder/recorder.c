@@ -108,7 +108,8 @@ static int start(struct covtrace *recorder, struct error *error)
         .hold_limit =
             settings->command || settings->given.pooled ? timeout : MIN(timeout, HOLD_LIMIT),
     };
-    if (keeper_start(&recorder->keeper, &options, error) || runtimes_start(recorder, error))
+    if (keeper_start(&recorder->keeper, &options, error) ||
+        (!options.pooled && runtimes_start(recorder, error)))
         return -1;
     recorder->started = thread_start(&recorder->thread, service_run, recorder) == 0;
     return recorder->started ? 0 : fail_errno(error, "cannot start a thread");

@@ -7,9 +7,11 @@
 #include <sys/param.h>
 
 #include "user/recorder/recorder.h"
+#include "user/runtimes/runtime.h"
 #include "user/runtimes/runtimes.h"
 
 #define COLLECT_INTERVAL (100 * MILLISECOND)
+#define POOL_COLLECT_INTERVAL SECOND /* a pool runs for weeks, so its idle wake-ups count */
 
 enum {
     NOTE_LIMIT = 100,
@@ -137,6 +139,10 @@ static int on_track_module(struct exchange *exchange, struct error *error)
     struct offer offer = {exchange->request.text, exchange->received.numbers[0],
                           exchange->received.numbers[1], exchange->request.track_module.role,
                           exchange->request.track_module.deadline};
+    /* Looking out for runtimes would be most of what a pool of native programs costs. */
+    if (exchange->recorder->settings.given.pooled && runtime_of_file(offer.path) &&
+        runtimes_start(exchange->recorder, error))
+        recorder_note(exchange->recorder, "managed code is not watched: %s", error->message);
     stacks_prepare(exchange->recorder, &offer);
     int index = tracking_add(exchange->recorder, &offer, error);
     if (index < 0)
@@ -289,7 +295,8 @@ void *service_run(void *argument)
             answer_one(exchange);
         if (clock_now() >= next && !exchange->closed) {
             collect(recorder);
-            next = clock_now() + COLLECT_INTERVAL;
+            next = clock_now() +
+                   (recorder->settings.given.pooled ? POOL_COLLECT_INTERVAL : COLLECT_INTERVAL);
         }
     }
     runtimes_stop(recorder);
