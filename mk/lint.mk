@@ -5,6 +5,8 @@ tree = $(sort $(shell find . -path ./$(BUILD) -prune -o -path ./.git -prune -o -
 C_FILES = $(call tree,-name '*.[ch]' -o -name '*.cpp')
 SCRIPTS = $(shell grep -lE '^\#!.*\b(ba)?sh$$' $(call tree,-perm -u+x) /dev/null)
 RUFF ?= ruff
+# The analyzer's own limit spends minutes inside stb_ds's macros.
+ANALYSIS := -Xclang -analyzer-config -Xclang max-nodes=15000
 
 .PHONY: lint format
 
@@ -19,10 +21,10 @@ format: ## reformat the C and Python
 	$(RUFF) format --no-cache tests
 
 tidy/%.bpf.c: %.bpf.c
-	clang-tidy --quiet $< -- $(BPF_LANGUAGE)
+	clang-tidy --quiet $< -- $(ANALYSIS) $(BPF_LANGUAGE)
 
 tidy/%.c: %.c | $$(GENERATED)
-	clang-tidy --quiet $< -- $(LANGUAGE) -Iinclude
+	clang-tidy --quiet $< -- $(ANALYSIS) $(LANGUAGE) -Iinclude
 
 tidy/%.cpp: %.cpp
-	clang-tidy --quiet $< -- -std=c++17
+	clang-tidy --quiet $< -- $(ANALYSIS) -std=c++17
