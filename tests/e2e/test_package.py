@@ -9,6 +9,7 @@ import subprocess
 from pathlib import Path
 
 import pytest
+from support import managed
 from support.commands import TIMEOUT, covtrace
 from support.made_up import shop
 from support.programs import BUILD, ROOT, build
@@ -143,6 +144,7 @@ def test_make_install_obeys_prefix_and_destdir():
 
 
 @pytest.mark.root
+@managed.needs_dotnet
 def test_the_debian_package_installs_and_records():
     make("deb")
     version = covtrace("--version").stdout.split()[1]
@@ -159,5 +161,7 @@ def test_the_debian_package_installs_and_records():
     program = Path("root/usr/bin/covtrace").resolve()
     output(program, "--", build("reports/closures.cpp"))
     assert re.search(r"hit +main\b", output(program, "report", "--format", "functions"))
+    output(program, "--", managed.DOTNET, managed.build_dotnet("Features"))
+    assert re.search(r"hit +\S*Main\(", output(program, "report", "--format", "functions"))
     output(*dpkg, "--purge", "covtrace", stderr=subprocess.DEVNULL)
     assert not program.exists()

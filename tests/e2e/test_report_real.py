@@ -5,7 +5,7 @@ import subprocess
 from pathlib import Path
 
 import pytest
-from support import debian, trixie
+from support import debian, managed, trixie
 from support.commands import covtrace
 from support.consumers import agreed_totals, genhtml_totals, report, report_json
 from support.made_up import source
@@ -19,6 +19,7 @@ PROGRAMS = {
     "gcc-O0": lambda: [build("reports/closures.cpp", "gcc -O0")],
     "gcc-O2": lambda: [build("reports/closures.cpp", "gcc -O2")],
     "clang-O2": lambda: [build("reports/closures.cpp", "clang -O2")],
+    "dotnet": lambda: [managed.DOTNET, managed.build_dotnet("Features")],
 }
 
 
@@ -30,7 +31,10 @@ def states(kind, *recordings):
     }
 
 
-@pytest.mark.parametrize("name", PROGRAMS)
+@pytest.mark.parametrize(
+    "name",
+    [pytest.param(name, marks=[managed.needs_dotnet] * (name == "dotnet")) for name in PROGRAMS],
+)
 def test_both_genhtmls_and_every_format_agree(name):
     covtrace("--branches", "--counts", "--", *PROGRAMS[name]())
     totals = agreed_totals()
