@@ -53,6 +53,21 @@ def test_only_the_named_container_is_recorded(start_agent):
     assert changed_bytes(app.pid) == 0
 
 
+def test_branches_are_the_union_over_restarts(start_agent):
+    agent = start_agent(*SIDECAR, "--set=branches=true", "--set=functions=obey")
+
+    def edges_after(command):
+        app = PodContainer(agent, "app", build("server.c", "gcc -O0"))
+        app.ask(command)
+        app.finish()
+        agent.fetch("app")
+        rows = covtrace("report", "--format", "lcov").stdout.splitlines()
+        return [row.split(",")[-1] for row in rows if row.startswith("BRDA:")][:2]
+
+    assert sorted(edges_after("first")) == ["0", "1"]
+    assert edges_after("second") == ["1", "1"]
+
+
 def test_a_killed_agent_harms_nothing_and_resumes(start_agent):
     agent = start_agent(*SIDECAR)
     app = PodContainer(agent, "app", build("server.c"))

@@ -128,7 +128,9 @@ int link_set_fill(struct keeper *keeper, struct link_set *set, struct error *err
     if (turn >= 0)
         keeper->deadline += clock_now() - began;
     for (size_t done = 0, count; done < arrlenu(sites); done += count) {
-        if (keeper_is_cancelled(keeper) || clock_now() > keeper->deadline)
+        /* One process that is left half armed would cast doubt on all that a pool has seen. */
+        if ((!keeper->options.pooled && keeper_is_cancelled(keeper)) ||
+            clock_now() > keeper->deadline)
             return fail(error, ERROR_TIMED_OUT,
                         "time ran out while arming %s; raise --timeout, or narrow the plan with "
                         "--include or --level function",

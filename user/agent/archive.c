@@ -16,6 +16,8 @@
 #include "user/agent/fields.h"
 #include "user/agent/pod.h"
 
+#define CLAIM_PATIENCE (5 * SECOND)
+
 static bool starts_with_id(const char *name)
 {
     return strspn(name, "0123456789abcdef") == RECORDING_ID_LENGTH;
@@ -47,11 +49,15 @@ static char **list_files(const char *folder, const char *glob)
 int archive_claim(int *claim, const char *folder, struct error *error)
 {
     if ((mkdir(folder, 0700) && errno != EEXIST) || access(folder, W_OK) ||
-        (*claim = open(folder, O_RDONLY | O_DIRECTORY | O_CLOEXEC)) < 0)
+        (*claim = open(folder, O_RDONLY | O_DIRECTORY)) < 0)
         return fail_errno(error, "cannot keep recordings in %s, which --data names", folder);
-    if (flock(*claim, LOCK_EX | LOCK_NB) && errno == EWOULDBLOCK)
-        return fail(error, ERROR_ALREADY_TRACED,
-                    "another agent keeps its recordings in %s; give each its own --data", folder);
+    /* Workers inherit the claim: those of an agent that was killed are still saving. */
+    for (int64_t deadline = clock_now() + CLAIM_PATIENCE;
+         flock(*claim, LOCK_EX | LOCK_NB) && errno == EWOULDBLOCK; usleep(20000))
+        if (clock_now() > deadline)
+            return fail(error, ERROR_ALREADY_TRACED,
+                        "another agent keeps its recordings in %s; give each its own --data",
+                        folder);
     SCOPED(paths_free) char **unfinished = list_files(folder, "*.tmp");
     array_each(path, unfinished)
         unlink(*path);

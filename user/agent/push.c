@@ -44,6 +44,9 @@ static int read_headers(char ***headers, const char *path, struct error *error)
     *headers = NULL;
     if (path && secrets_read_lines(headers, path, error))
         return -1;
+    if (path && !*headers)
+        return fail(error, ERROR_BAD_INPUT, "%s is empty; put headers in it, or do not name it",
+                    path);
     array_each(header, *headers) {
         size_t length = strcspn(*header, ": \t");
         if (!length || (*header)[length] != ':')
