@@ -6,6 +6,7 @@
  * is handed to the runtime. Where anything does not fit, the caller assumes the worst.
  */
 #include <fcntl.h>
+#include <poll.h>
 #include <string.h>
 
 #include "user/runtimes/inside/coreclr.h"
@@ -16,7 +17,7 @@ enum {
     TABLE_LIMIT = 1 << 22,
     INLINER_LIMIT = 1 << 20,
     CORE_METHOD_LIMIT = 1 << 17,
-    READ_ATTEMPTS = 3,
+    READ_ATTEMPTS = 10,
     CLASS_DISTANCE = 1 << 20, /* the two kinds of object have their classes in one library */
 };
 
@@ -94,13 +95,15 @@ static bool is_table(const struct hash_table *table)
            table->limit <= table->size;
 }
 
-static bool read_table(const struct peeker *peeker, uintptr_t address, struct words *pairs)
+/* Stops after `limit` entries. */
+static bool read_table(const struct peeker *peeker, uintptr_t address, uint32_t limit,
+                       struct words *pairs)
 {
     struct hash_table table, afterwards;
     if (!peek(peeker, address, &table, sizeof(table)) || !is_table(&table))
         return false;
     uint32_t count = 0;
-    for (size_t index = 0; index < table.size; index++) {
+    for (size_t index = 0; index < table.size && count < limit; index++) {
         uintptr_t cell;
         if (!peek(peeker, table.cells + index * sizeof(cell), &cell, sizeof(cell)))
             return false;
@@ -110,18 +113,20 @@ static bool read_table(const struct peeker *peeker, uintptr_t address, struct wo
             return false;
         count++;
     }
-    return count == table.count && !pairs->failed &&
+    return (count >= table.count || count == limit) && !pairs->failed &&
            peek(peeker, address, &afterwards, sizeof(afterwards)) &&
            afterwards.cells == table.cells;
 }
 
-static bool read_map(const struct peeker *peeker, uintptr_t map, struct words *pairs)
+static bool read_map(const struct peeker *peeker, uintptr_t map, uint32_t limit,
+                     struct words *pairs)
 {
     /* The compiler may be adding to it. */
     for (int attempt = 0; attempt < READ_ATTEMPTS; attempt++) {
         words_deinit(pairs);
-        if (read_table(peeker, map + offsetof(struct map, inlinees), pairs))
+        if (read_table(peeker, map + offsetof(struct map, inlinees), limit, pairs))
             return true;
+        poll(NULL, 0, 1);
     }
     return false;
 }
@@ -131,7 +136,8 @@ bool inlining_read(size_t field, uintptr_t module, struct words *pairs)
     SCOPED(peeker_deinit) struct peeker peeker = {{-1, -1}};
     uintptr_t map;
     return pipe2(peeker.ends, O_CLOEXEC | O_NONBLOCK) == 0 &&
-           peek(&peeker, module + field, &map, sizeof(map)) && read_map(&peeker, map, pairs);
+           peek(&peeker, module + field, &map, sizeof(map)) &&
+           read_map(&peeker, map, TABLE_LIMIT, pairs);
 }
 
 /* The runtime gives no ids for generic methods, so a few keys may all be unknown. */
@@ -164,7 +170,8 @@ size_t inlining_find_field(const struct profiler *profiler)
         SCOPED_WORDS pairs = {0};
         if (peek(&peeker, fields[index], &map, sizeof(map)) && map.allocator &&
             memmem(fields, index * sizeof(*fields), &map.allocator, sizeof(map.allocator)) &&
-            is_table(&map.allocators) && read_map(&peeker, fields[index], &pairs) &&
+            is_table(&map.allocators) && is_table(&map.inlinees) &&
+            read_map(&peeker, fields[index], SAMPLE_SIZE, &pairs) &&
             holds_core_functions(profiler, &pairs)) {
             field = index * sizeof(*fields);
             count++;

@@ -67,19 +67,24 @@ static const struct tracked *find_owner(const struct profiler *profiler, uintptr
                : link_find(&profiler->link, module);
 }
 
+/* A look fails during a collection. Former code only ever leaves the stacks, so any look will do.
+ */
 static void wait_for_calls(const struct profiler *profiler, uintptr_t last_former_version,
                            struct words *running)
 {
-    for (size_t round = 0, before = SIZE_MAX, steady = 0; round < ROUND_LIMIT; round++) {
+    running->failed = true;
+    for (size_t round = 0, before = SIZE_MAX, steady = 0;
+         steady < STEADY_ROUNDS && round < ROUND_LIMIT * (running->failed ? 4 : 1); round++) {
         poll(NULL, 0, ROUND_MILLISECONDS);
-        words_deinit(running);
-        list_former_code(profiler->info, last_former_version, running);
+        SCOPED_WORDS look = {0};
+        list_former_code(profiler->info, last_former_version, &look);
+        if (look.failed)
+            continue;
         size_t tracked = 0;
-        for (size_t index = 0; index < running->count; index++)
-            tracked += find_owner(profiler, running->items[index], &(uint32_t){0}) != NULL;
-        steady = take(before, tracked) == tracked && !running->failed ? steady + 1 : 0;
-        if (steady == STEADY_ROUNDS)
-            return;
+        for (size_t index = 0; index < look.count; index++)
+            tracked += find_owner(profiler, look.items[index], &(uint32_t){0}) != NULL;
+        steady = take(before, tracked) == tracked ? steady + 1 : 0;
+        look = take(*running, look);
     }
 }
 
