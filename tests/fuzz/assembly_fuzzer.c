@@ -10,7 +10,8 @@ static void read_lines(struct managed_lines *lines, const struct assembly *assem
     if (managed_lines_find(lines, assembly, -1, NULL, &error) == 0 && lines->methods)
         return;
     for (int is_mono = 0; is_mono < 2 && !lines->methods; is_mono++) {
-        lines->methods = memory_allocate(assembly_method_count(assembly) + 1, sizeof(*lines->methods));
+        lines->methods =
+            memory_allocate(assembly_method_count(assembly) + 1, sizeof(*lines->methods));
         if ((is_mono ? mono_symbols_read : portable_pdb_read)(lines, assembly, symbols))
             managed_lines_deinit(lines);
     }
@@ -23,7 +24,8 @@ static void check_rewritten(const struct rewritten *rewritten)
     bool is_sound = cil_read_body(&body, reader_make(rewritten->body, rewritten->size));
     assert(is_sound);
     size_t end = 0;
-    cil_each(instruction, &body) {
+    cil_each(instruction, &body)
+    {
         for (uint32_t path = 1; path <= instruction.target_count; path++)
             assert(cil_target(&instruction, path) <= reader_left(&body.code));
         end = instruction.end;

@@ -49,8 +49,8 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     struct plan_options options = {.level = size % 4 == 1 ? LEVEL_FUNCTION : LEVEL_LINE,
                                    .filter = &(struct plan_filter){0},
                                    .deadline = NEVER,
-.branches = size % 8 != 2,
-.counts = size % 16 != 4};
+                                   .branches = size % 8 != 2,
+                                   .counts = size % 16 != 4};
     struct plan plan = {0};
     struct error error;
     if (plan_init(&plan, binary, &options, &error) == 0)

@@ -53,7 +53,9 @@ def patch():
 
 
 def perf_map():
-    yield SEPARATOR.join([b"1000 20 f\n0x1010 40 LazyCompile:*g a.js:1\n10", b"30 8 h\n", b"0 1 i\n"])
+    yield SEPARATOR.join(
+        [b"1000 20 f\n0x1010 40 LazyCompile:*g a.js:1\n10", b"30 8 h\n", b"0 1 i\n"]
+    )
 
 
 def compiled(compiler, source):

@@ -49,7 +49,9 @@ def json_totals(*arguments):
     items = {
         "lines": lines,
         "functions": [item for file in document["files"] for item in file["functions"]],
-        "branches": [edge for line in lines for edges in line.get("branches", ()) for edge in edges],
+        "branches": [
+            edge for line in lines for edges in line.get("branches", ()) for edge in edges
+        ],
     }
     totals = ()
     for kind in items:

@@ -48,11 +48,13 @@ static void print_branches(const struct listing *listing, const struct covered_l
         struct tally tally = edges_tally(branch);
         if (tally.hit == tally_total(tally) && branch.begin->count == COUNT_UNKNOWN)
             continue;
-        fprintf(listing->stream, "%11s%*s : branch", "", listing->count_width + listing->branch_width, "");
+        fprintf(listing->stream, "%11s%*s : branch", "",
+                listing->count_width + listing->branch_width, "");
         slice_each(edge, branch) {
             bool has_count = edge->state == POINT_HIT && edge->count != COUNT_UNKNOWN;
             fprintf(listing->stream, "%s %s", edge->path ? "," : "",
-                    has_count ? phrase_runs(edge->count, "time").text : margin_of(edge->state).mark);
+                    has_count ? phrase_runs(edge->count, "time").text
+                              : margin_of(edge->state).mark);
             if (edge->target_line)
                 fprintf(listing->stream, " to line %u", edge->target_line);
         }
@@ -108,7 +110,8 @@ static void print_file(struct listing listing, const struct covered_file *file)
 int write_source(FILE *stream, const struct coverage *coverage, struct error *error)
 {
     (void)error;
-    struct listing listing = {.stream = stream, .in_colour = isatty(fileno(stream)) && !getenv("NO_COLOR")};
+    struct listing listing = {.stream = stream,
+                              .in_colour = isatty(fileno(stream)) && !getenv("NO_COLOR")};
     array_each(file, coverage->files)
         if (tally_total(file->line_tally))
             print_file(listing, file);

@@ -46,10 +46,13 @@ static void write_method(struct xml *xml, const struct coverage *coverage,
     xml_start(xml, "method");
     xml_attribute(xml, "name", function->title);
     xml_attribute(xml, "signature", function->name);
-    write_rates(xml, stands_in ? (struct tally){.hit = hit} : lines, stands_in ? (struct tally){0} : branches);
+    write_rates(xml, stands_in ? (struct tally){.hit = hit} : lines,
+                stands_in ? (struct tally){0} : branches);
     xml_start(xml, "lines");
     if (stands_in)
-        write_line(xml, &(struct covered_line){.number = function->line, .state = function->state, .count = function->count});
+        write_line(xml, &(struct covered_line){.number = function->line,
+                                               .state = function->state,
+                                               .count = function->count});
     owned_each(line, coverage, function)
         if (!stands_in && line->file == function->file)
             write_line(xml, line);

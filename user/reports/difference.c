@@ -64,7 +64,8 @@ static bool have_same_edges(const struct covered_line *line, const struct covere
     if (!twin || twin->edges.end - twin->edges.begin != count)
         return false;
     for (ptrdiff_t index = 0; index < count; index++) {
-        const struct covered_edge *one = &line->edges.begin[index], *other = &twin->edges.begin[index];
+        const struct covered_edge *one = &line->edges.begin[index],
+                                  *other = &twin->edges.begin[index];
         if (one->path != other->path || one->target_line != other->target_line)
             return false;
     }
@@ -76,11 +77,13 @@ static size_t compare_edges(const struct comparison *comparison, const struct co
                             const struct covered_line *twin)
 {
     bool are_same = have_same_edges(line, twin);
-    enum point_state fallback = twin && twin->state == POINT_NOT_HIT ? POINT_NOT_HIT : POINT_NOT_IN_ALL_RUNS;
+    enum point_state fallback =
+        twin && twin->state == POINT_NOT_HIT ? POINT_NOT_HIT : POINT_NOT_IN_ALL_RUNS;
     size_t listed = 0;
     slice_each(edge, line->edges)
-        listed += is_listed(comparison, edge->state,
-                            are_same ? twin->edges.begin[edge - line->edges.begin].state : fallback);
+        listed +=
+            is_listed(comparison, edge->state,
+                      are_same ? twin->edges.begin[edge - line->edges.begin].state : fallback);
     return listed;
 }
 
@@ -97,8 +100,10 @@ static void compare_lines(struct comparison *comparison, const struct covered_fi
     slice_each(line, file->lines) {
         while (next != end && next->number < line->number)
             next++;
-        const struct covered_line *match = next != end && next->number == line->number ? next : NULL;
-        bool listed = is_listed(comparison, line->state, match ? match->state : POINT_NOT_IN_ALL_RUNS);
+        const struct covered_line *match =
+            next != end && next->number == line->number ? next : NULL;
+        bool listed =
+            is_listed(comparison, line->state, match ? match->state : POINT_NOT_IN_ALL_RUNS);
         size_t edges = comparison->other->edges ? compare_edges(comparison, line, match) : 0;
         arrput(*lines, ((struct covered_line){.number = line->number, .state = listed}));
         if (edges && !listed)
@@ -117,8 +122,8 @@ struct named_result {
     uint64_t count;
 };
 
-static const char **compare_functions(struct comparison *comparison, const struct covered_file *file,
-                                      struct named_result *results)
+static const char **compare_functions(struct comparison *comparison,
+                                      const struct covered_file *file, struct named_result *results)
 {
     const char **titles = NULL;
     slice_each(function, file->functions) {
@@ -127,7 +132,8 @@ static const char **compare_functions(struct comparison *comparison, const struc
             arrput(titles, function->title);
         if (match)
             note_excess(&comparison->busier_functions,
-                        (struct excess){file, function->title, function->line, function->count, match->count});
+                        (struct excess){file, function->title, function->line, function->count,
+                                        match->count});
     }
     comparison->functions += arrlenu(titles);
     return titles;
@@ -178,7 +184,8 @@ static int compare_excesses(const void *left, const void *right)
 {
     const struct excess *one = left;
     const struct excess *other = right;
-    int order = ORDER(count_value(other->count) - other->other_count, count_value(one->count) - one->other_count);
+    int order = ORDER(count_value(other->count) - other->other_count,
+                      count_value(one->count) - one->other_count);
     return order ?: ORDER(one->file, other->file) ?: ORDER(one->line, other->line);
 }
 
@@ -189,7 +196,8 @@ static void print_excesses(FILE *stream, struct excess *excesses)
         const struct excess *excess = &excesses[index];
         fprintf(stream, "  %s:%u%s%s: %s against %" PRIu64 "\n", excess->file->name, excess->line,
                 excess->title ? " " : "", excess->title ?: "",
-                phrase_runs(excess->count, excess->title ? "call" : "time").text, excess->other_count);
+                phrase_runs(excess->count, excess->title ? "call" : "time").text,
+                excess->other_count);
     }
 }
 
@@ -203,7 +211,8 @@ void difference_print(FILE *stream, const struct coverage *one, const char *one_
                       const struct coverage *other, const char *other_name)
 {
     for (int unwatched = 0; unwatched < 2; unwatched++) {
-        SCOPED(comparison_deinit) struct comparison comparison = {.one = one, .other = other, .unwatched = unwatched};
+        SCOPED(comparison_deinit)
+        struct comparison comparison = {.one = one, .other = other, .unwatched = unwatched};
         SCOPED_MEMORY char *text = NULL;
         size_t size = 0;
         FILE *details = open_memstream(&text, &size);
@@ -213,14 +222,18 @@ void difference_print(FILE *stream, const struct coverage *one, const char *one_
             compare_file(details, &comparison, file);
         fclose(details);
         if (!unwatched || size)
-            print_line(stream, "Ran in %s, %s in %s: %s", one_name,
-                       unwatched ? "unobserved or absent" : "not", other_name,
-                       phrase_amounts(comparison.lines, comparison.functions, comparison.branches, ", ").text);
+            print_line(
+                stream, "Ran in %s, %s in %s: %s", one_name,
+                unwatched ? "unobserved or absent" : "not", other_name,
+                phrase_amounts(comparison.lines, comparison.functions, comparison.branches, ", ")
+                    .text);
         fputs(text, stream);
         if (!unwatched || (!comparison.busier_lines && !comparison.busier_functions))
             continue;
         print_line(stream, "Ran more often in %s than in %s: %s, led by", one_name, other_name,
-                   phrase_amounts(arrlenu(comparison.busier_lines), arrlenu(comparison.busier_functions), 0, ", ").text);
+                   phrase_amounts(arrlenu(comparison.busier_lines),
+                                  arrlenu(comparison.busier_functions), 0, ", ")
+                       .text);
         print_excesses(stream, comparison.busier_functions);
         print_excesses(stream, comparison.busier_lines);
     }

@@ -38,7 +38,8 @@ static void print_name(FILE *stream, const struct covered_file *file)
     fprintf(stream, "`%s`", name);
 }
 
-static void print_file(FILE *stream, const struct coverage *coverage, const struct covered_file *file)
+static void print_file(FILE *stream, const struct coverage *coverage,
+                       const struct covered_file *file)
 {
     fputs("| ", stream);
     print_name(stream, file);
@@ -72,7 +73,8 @@ int write_markdown(FILE *stream, const struct coverage *coverage, struct error *
             "| File | Lines | Functions |%s Unobserved | Missed lines |\n"
             "|:--|--:|--:|%s--:|:--|\n| **Total**",
             coverage->edges ? " Branches |" : "", coverage->edges ? "--:|" : "");
-    print_tallies(stream, coverage, coverage->line_tally, coverage->function_tally, coverage->branch_tally);
+    print_tallies(stream, coverage, coverage->line_tally, coverage->function_tally,
+                  coverage->branch_tally);
     fputs("|\n", stream);
 
     SCOPED_ARRAY const struct covered_file **files =

@@ -1,4 +1,4 @@
-/* OpenCover XML: a class for each file, a point for each line and edge, tests as tracked methods. */
+/* OpenCover XML: a class for each file, a point for each line and edge, and tracked tests. */
 #include <string.h>
 
 #include "base/text.h"
@@ -49,7 +49,8 @@ static void write_summary(struct xml *xml, struct functions functions)
     xml_end(xml);
 }
 
-static void start_point(struct session *session, const char *element, uint64_t count, size_t ordinal, size_t offset)
+static void start_point(struct session *session, const char *element, uint64_t count,
+                        size_t ordinal, size_t offset)
 {
     xml_start(session->xml, element);
     xml_count(session->xml, "vc", count);
@@ -114,7 +115,8 @@ static void write_points(struct session *session, const struct covered_function 
         size_t offset = take(next, offset_after(line, next));
         if (state_is_unobserved(line->state))
             continue;
-        start_point(session, "SequencePoint", plain_count(line->state, line->count), ordinal++, offset);
+        start_point(session, "SequencePoint", plain_count(line->state, line->count), ordinal++,
+                    offset);
         xml_number(xml, "sl", line->number);
         xml_number(xml, "sc", 1);
         xml_number(xml, "el", line->number);

@@ -83,7 +83,8 @@ static void print_functions(const struct table *table, const struct covered_file
 {
     const struct covered_line *begin = file->lines.begin;
     slice_each(function, file->functions) {
-        print_tallies(table, function->lines, (struct tally){0}, function->branches, state_name(function->state));
+        print_tallies(table, function->lines, (struct tally){0}, function->branches,
+                      state_name(function->state));
         fprintf(table->stream, "  %s", function->title);
         if (function->line)
             fprintf(table->stream, ":%u", function->line);
@@ -121,7 +122,8 @@ static void finish_table(const struct table *table)
 {
     const struct coverage *coverage = table->coverage;
     const struct recording *recording = coverage->recording;
-    print_tallies(table, coverage->line_tally, coverage->function_tally, coverage->branch_tally, NULL);
+    print_tallies(table, coverage->line_tally, coverage->function_tally, coverage->branch_tally,
+                  NULL);
     fputs(coverage->is_patch ? "Total of the changed lines\n\n" : "Total\n\n", table->stream);
     if (arrlenu(recording->processes))
         fprintf(table->stream, "Watched %s.%s\n", phrase_watched(recording).text,
