@@ -164,6 +164,8 @@ def main(parts):
             fleet.remove()
     finally:
         cluster.stop_agents()
+        for log in sorted(Path("/var/log/pods").glob("covtrace_*/agent/*.log")):
+            print(f"The agent's log {log.name}:\n{log.read_text()}", file=sys.stderr)
 
 
 if __name__ == "__main__":

@@ -19,6 +19,7 @@
 
 /* For a whole request: a limit on silence alone would let one through that comes drop by drop. */
 #define REQUEST_TIMEOUT (5 * SECOND)
+#define PUBLIC_ANSWER_TIMEOUT (15 * SECOND)
 #define PRIVATE_ANSWER_TIMEOUT (300 * SECOND)
 #define SCHEME "Bearer "
 
@@ -38,7 +39,9 @@ struct visit {
 struct server {
     FUNCTIONS(LOADER_MEMBER)
     struct MHD_Daemon *daemon;
-    struct visit *visits; /* under the agent's lock */
+    /* Not the agent's, or a request that waits for that would be taken for a slow one. */
+    pthread_mutex_t lock;
+    struct visit *visits;
 };
 
 static struct visit *find_visit(const struct server *server, struct MHD_Connection *connection)
@@ -53,25 +56,33 @@ static void on_connection(void *context, struct MHD_Connection *connection, void
                           enum MHD_ConnectionNotificationCode event)
 {
     (void)unused;
-    struct agent *agent = context;
-    struct server *server = agent->server;
-    LOCK_AGENT(agent);
+    struct server *server = context;
+    pthread_mutex_lock(&server->lock);
     struct visit *visit = find_visit(server, connection);
     if (visit) {
         guard_close(&visit->socket);
         arrdelswap(server->visits, visit - server->visits);
     }
-    if (event != MHD_CONNECTION_NOTIFY_STARTED)
-        return;
-    /* A copy, as the library may close its own before it says so. */
-    int socket =
-        server->MHD_get_connection_info(connection, MHD_CONNECTION_INFO_CONNECTION_FD)->connect_fd;
-    arrput(server->visits, ((struct visit){connection, fcntl(socket, F_DUPFD_CLOEXEC, 0),
-                                           clock_now() + REQUEST_TIMEOUT}));
+    if (event == MHD_CONNECTION_NOTIFY_STARTED) {
+        /* A copy, as the library may close its own before it says so. */
+        int socket = server->MHD_get_connection_info(connection, MHD_CONNECTION_INFO_CONNECTION_FD)
+                         ->connect_fd;
+        arrput(server->visits, ((struct visit){connection, fcntl(socket, F_DUPFD_CLOEXEC, 0),
+                                               clock_now() + REQUEST_TIMEOUT}));
+    }
+    pthread_mutex_unlock(&server->lock);
+}
+
+static void allow(struct server *server, struct MHD_Connection *connection, int64_t time)
+{
+    pthread_mutex_lock(&server->lock);
+    find_visit(server, connection)->deadline = clock_now() + time;
+    pthread_mutex_unlock(&server->lock);
 }
 
 void server_expire(struct agent *agent)
 {
+    pthread_mutex_lock(&agent->server->lock);
     array_each(visit, agent->server->visits) {
         if (clock_now() < visit->deadline)
             continue;
@@ -79,6 +90,7 @@ void server_expire(struct agent *agent)
         visit->deadline = NEVER;
         agent->totals.refused_requests++;
     }
+    pthread_mutex_unlock(&agent->server->lock);
 }
 
 /* The file is read each time, so that a new token needs no restart. */
@@ -107,13 +119,11 @@ static struct reply judge(struct agent *agent, struct MHD_Connection *connection
         return refuse(agent, MHD_HTTP_CONTENT_TOO_LARGE, "a request takes no body");
     if (strcmp(method, "GET") != 0 && strcmp(method, "HEAD") != 0)
         return refuse(agent, MHD_HTTP_METHOD_NOT_ALLOWED, "the agent answers only GET and HEAD");
-    if (!routes_is_public(path)) {
-        if (!has_token(agent, HEADER("Authorization")))
-            return refuse(agent, MHD_HTTP_UNAUTHORIZED,
-                          "send the agent's token, as Authorization: Bearer TOKEN");
-        LOCK_AGENT(agent);
-        find_visit(agent->server, connection)->deadline = clock_now() + PRIVATE_ANSWER_TIMEOUT;
-    }
+    bool is_public = routes_is_public(path);
+    if (!is_public && !has_token(agent, HEADER("Authorization")))
+        return refuse(agent, MHD_HTTP_UNAUTHORIZED,
+                      "send the agent's token, as Authorization: Bearer TOKEN");
+    allow(agent->server, connection, is_public ? PUBLIC_ANSWER_TIMEOUT : PRIVATE_ANSWER_TIMEOUT);
     return routes_answer(agent, path);
 }
 
@@ -161,6 +171,7 @@ int server_open(struct agent *agent, struct error *error)
 {
     const struct agent_options *options = agent->options;
     struct server *table = agent->server = memory_allocate(1, sizeof(*table));
+    pthread_mutex_init(&table->lock, NULL);
     SCOPED_MEMORY char *token = NULL;
     if (secrets_read_token(&token, options->token_file, error) ||
         LOADER_LOAD(FUNCTIONS, "libmicrohttpd.so.12", "libmicrohttpd12", error))
@@ -173,7 +184,7 @@ int server_open(struct agent *agent, struct error *error)
     table->daemon = table->MHD_start_daemon(
         MHD_USE_POLL_INTERNAL_THREAD | MHD_USE_THREAD_PER_CONNECTION | MHD_USE_ITC, 0, NULL, NULL,
         on_request, agent, MHD_OPTION_LISTEN_SOCKET, listener, MHD_OPTION_NOTIFY_CONNECTION,
-        on_connection, agent, MHD_OPTION_CONNECTION_MEMORY_LIMIT, (size_t)REQUEST_LIMIT,
+        on_connection, table, MHD_OPTION_CONNECTION_MEMORY_LIMIT, (size_t)REQUEST_LIMIT,
         MHD_OPTION_CONNECTION_LIMIT, CONNECTION_LIMIT, MHD_OPTION_PER_IP_CONNECTION_LIMIT,
         CONNECTIONS_PER_ADDRESS, MHD_OPTION_THREAD_STACK_SIZE, (size_t)THREAD_STACK_SIZE,
         MHD_OPTION_END);
