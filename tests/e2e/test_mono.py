@@ -11,6 +11,7 @@ from support.coverage import read_coverage
 from support.managed import (
     DOTNET,
     SOURCES,
+    build_dotnet,
     build_mono,
     check_counts,
     compiler,
@@ -41,6 +42,12 @@ def test_a_portable_pdb_serves_too():
     subprocess.run([DOTNET, compiler(), *flags, SOURCES / "Counted.cs"], check=True)
     result = covtrace("--counts", "--branches", "--", "mono", "Counted.exe", input="run\n")
     assert "Mono counts no branches" in result.stderr and "left out: /" not in result.stderr
+    check_counts("Counted.cs")
+
+
+@needs_dotnet
+def test_dotnet_s_rewritten_code_counts_what_mono_counts():
+    covtrace("--counts", "--", DOTNET, build_dotnet("Counted", "debug"), input="run\n")
     check_counts("Counted.cs")
 
 

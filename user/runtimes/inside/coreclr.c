@@ -29,7 +29,13 @@ static const struct guid info_interface = {
 static const uint32_t callback_interfaces[] = {0, 0x176fbed1, 0x8a8cc829, 0x4fd2ed52, 0x7b63b2e3};
 
 /* Rewritten code calls begin_test() with no context, and a process has one profiler. */
-static struct profiler profiler = {.link = LINK_INITIALIZER, .door = -1};
+static struct profiler profiler;
+
+static __attribute__((constructor)) void on_loaded(void)
+{
+    link_init(&profiler.link);
+    profiler.door = -1;
+}
 
 static void begin_test(uint64_t *counter)
 {

@@ -12,6 +12,17 @@
 /* The longest that a thread of the target waits for covtrace, which may have been stopped. */
 #define PATIENCE (10 * SECOND)
 
+/* The static initialiser of a recursive mutex differs between C libraries. */
+void link_init(struct link *link)
+{
+    pthread_mutexattr_t recursive;
+    pthread_mutexattr_init(&recursive);
+    pthread_mutexattr_settype(&recursive, PTHREAD_MUTEX_RECURSIVE);
+    pthread_mutex_init(&link->lock, &recursive);
+    pthread_mutex_init(&link->list_lock, &recursive);
+    link->requests = link->commands = -1;
+}
+
 void link_abandon(struct link *link)
 {
     if (link->buffer)

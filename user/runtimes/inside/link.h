@@ -38,11 +38,7 @@ struct link {
     struct managed_answer answer;
 };
 
-#define LINK_INITIALIZER                                                                           \
-    {                                                                                              \
-        .lock = PTHREAD_RECURSIVE_MUTEX_INITIALIZER_NP,                                            \
-        .list_lock = PTHREAD_RECURSIVE_MUTEX_INITIALIZER_NP, .requests = -1, .commands = -1        \
-    }
+void link_init(struct link *link);
 
 static inline void guard_unlock(pthread_mutex_t **mutex)
 {

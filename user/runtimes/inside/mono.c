@@ -42,7 +42,7 @@ static struct {
     int perf_map;
     bool is_shutting_down, has_ended;
     struct compiled *buckets[BUCKET_COUNT];
-} agent = {.link = LINK_INITIALIZER, .perf_map = -1};
+} agent;
 
 /* Mono gives the coverage callback no context; list_lock guards it. */
 static struct compiled *being_copied;
@@ -332,6 +332,8 @@ __attribute__((visibility("default"))) void mono_profiler_init_covtrace(const ch
     (void)arguments;
     if (agent.handle)
         return;
+    link_init(&agent.link);
+    agent.perf_map = -1;
     agent.handle = mono_profiler_create(&agent);
     mono_profiler_set_jit_done_callback(agent.handle, on_compiled);
     if (getenv(MANAGED_NAMES_VARIABLE)) {
