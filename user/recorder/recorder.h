@@ -55,7 +55,6 @@ struct point_id {
 struct covtrace {
     struct settings settings;
     struct launch launch;
-    pid_t pid;
     int64_t deadline;
     struct keeper_handle keeper;
     uint32_t features;
@@ -63,6 +62,7 @@ struct covtrace {
     struct stacks *stacks;
     struct runtimes *runtimes;
     struct descriptors maps; /* by enum start_descriptor */
+    pid_t pid;
     pthread_t thread;
     bool started, stopped;
     bool interrupted; /* stopped before it had ended by itself */
