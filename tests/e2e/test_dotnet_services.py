@@ -105,6 +105,16 @@ def test_a_child_that_starts_later_is_armed_and_what_it_missed_is_unobserved(spa
     assert was_in_time or all(coverage.functions.values())
 
 
+def test_a_launch_attaches_to_a_child_that_lacks_its_environment(start):
+    command = ["env", "--ignore-environment", DOTNET, build_dotnet("Worker")]
+    launch = start(COVTRACE, "--module", "Worker.dll", "--", *command)
+    (pid,) = children_of(launch.pid)
+    wait_until(lambda: status_of(pid)["processes"] == "1", "the child to be armed")
+    launch.ask("first")
+    launch.finish()
+    assert read_coverage().functions["Fixture.Worker::First()"]
+
+
 def test_the_target_survives_kill_9_of_a_profile(spawn, start):
     target = start(DOTNET, build_dotnet("Worker"))
     profile = spawn(COVTRACE, *PROFILE, "--ready-file", "ready", "-p", target.pid)

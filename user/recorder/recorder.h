@@ -73,6 +73,7 @@ struct covtrace {
     pthread_mutex_t lock; /* recursive, so that callbacks may ask for the status */
     enum covtrace_phase phase;
     bool armed;
+    bool unsaved; /* something has changed since the last checkpoint */
     struct error failure;
     struct error refusal; /* the best reason so far for having nothing to trace */
     struct buffer_table buffers;
@@ -101,7 +102,6 @@ struct covtrace {
     struct point_id *span_partial; /* its managed points, and those that a signal cut short */
 
     struct store_writer *writer;
-    bool unsaved;
     int64_t next_checkpoint, last_checkpoint;
 };
 

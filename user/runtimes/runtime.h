@@ -8,6 +8,8 @@
 #include "base/error.h"
 #include "symbolize/process.h"
 
+#define ENVIRONMENT_LIMIT (16 << 20) /* of a process that is looked at */
+
 /* An agent's shared library, which covtrace carries in itself. */
 struct agent_library {
     const char *name;

@@ -151,8 +151,8 @@ void runtimes_stop(struct covtrace *recorder)
     struct runtimes *runtimes = recorder->runtimes;
     dismiss(recorder);
     eventfd_write(runtimes->stop, 1);
-    if (take(runtimes->has_scout, false))
-        pthread_join(runtimes->scout, NULL);
+    while (runtimes->scout_count)
+        pthread_join(runtimes->scouts[--runtimes->scout_count], NULL);
     shutdown(runtimes->listener, SHUT_RDWR);
     int64_t deadline = clock_now() + AGENT_PATIENCE;
     array_each(each, runtimes->connections) {

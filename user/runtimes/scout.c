@@ -1,13 +1,15 @@
 /*
- * Meets agents. Those of a launched command call in as their runtimes start. For an attach, and in
- * a pool, the scout looks through the recording's processes for runtimes that have appeared.
+ * Meets agents. Those of a launched command call in as their runtimes start. Besides, the scout
+ * looks through the recording's processes for runtimes that have appeared with no agent.
  */
 #include <bpf/bpf.h>
+#include <fcntl.h>
 #include <poll.h>
 #include <sys/param.h>
 #include <sys/socket.h>
+#include <sys/stat.h>
 
-#include "base/text.h"
+#include "base/file.h"
 #include "base/thread.h"
 #include "user/runtimes/state.h"
 
@@ -68,11 +70,48 @@ static int attach(struct covtrace *recorder, const struct managed_runtime *runti
     return wait_until_armed(recorder, pid, waiting_end, deadline, error);
 }
 
+/* A new program is looked at often again. */
+static void notice_exec(struct candidate *candidate)
+{
+    SCOPED_DESCRIPTOR int program = process_open(candidate->key, "exe", O_PATH);
+    struct stat status;
+    if (fstat(program, &status) == 0 && take(candidate->program, status.st_ino) != status.st_ino)
+        *candidate = (struct candidate){candidate->key, .pause = ROUND, .program = status.st_ino};
+}
+
 static struct candidate *find_candidate(struct runtimes *runtimes, pid_t pid)
 {
     if (hmgeti(runtimes->candidates, pid) < 0)
         hmputs(runtimes->candidates, ((struct candidate){pid, .pause = ROUND}));
-    return hmgetp(runtimes->candidates, pid);
+    struct candidate *candidate = hmgetp(runtimes->candidates, pid);
+    notice_exec(candidate);
+    return candidate;
+}
+
+static bool is_connected(struct covtrace *recorder, pid_t pid)
+{
+    LOCK_RECORDER(recorder);
+    array_each(connection, recorder->runtimes->connections)
+        if ((*connection)->pid == pid && (*connection)->buffer)
+            return true;
+    return false;
+}
+
+/* Such a process has an agent from its start, unless it cannot reach the recorder's socket. */
+static bool calls_in(const struct runtimes *runtimes, pid_t pid)
+{
+    if (!runtimes->secret)
+        return false;
+    struct stat own, other;
+    size_t size;
+    SCOPED_DESCRIPTOR int network = process_open(pid, "ns/net", O_RDONLY);
+    SCOPED_DESCRIPTOR int file = process_open(pid, "environ", O_RDONLY);
+    SCOPED_MEMORY char *environment = file_read(file, ENVIRONMENT_LIMIT, &size);
+    /* Of a process that is exiting there is no more to learn. */
+    if (!environment || !size || fstat(network, &other) || stat("/proc/self/ns/net", &own))
+        return process_live_thread(pid) < 0;
+    return own.st_ino == other.st_ino &&
+           memmem(environment, size, runtimes->secret, strlen(runtimes->secret));
 }
 
 static int look_at(struct covtrace *recorder, struct candidate *candidate, bool is_late,
@@ -91,6 +130,8 @@ static int look_at(struct covtrace *recorder, struct candidate *candidate, bool 
     if (!runtime || !is_wanted(&recorder->settings, mappings))
         return 0;
     candidate->next_look = NEVER;
+    if (calls_in(recorder->runtimes, candidate->key) || is_connected(recorder, candidate->key))
+        return 0;
     return attach(recorder, runtime, candidate->key, is_late, deadline, error) ?: 1;
 }
 
@@ -106,7 +147,9 @@ int scout_attach(struct covtrace *recorder, pid_t pid, int64_t deadline, struct 
 void scout_miss(struct covtrace *recorder, const struct error *error)
 {
     LOCK_RECORDER(recorder);
-    if (recorder->cancelled || error->kind == ERROR_NO_PROCESS)
+    /* One that has gone before its watch was due has missed nothing. */
+    bool was_due = recorder->armed && !recorder->settings.given.pooled;
+    if (recorder->cancelled || (error->kind == ERROR_NO_PROCESS && !was_due))
         return;
     if (!recorder->refusal.kind)
         recorder->refusal = *error;
@@ -181,23 +224,32 @@ static void reap(struct covtrace *recorder)
 static void *patrol(void *context)
 {
     struct covtrace *recorder = context;
-    struct pollfd sources[] = {{recorder->runtimes->stop, POLLIN, 0},
-                               {recorder->runtimes->listener, POLLIN, 0}};
-    while (poll(sources, COUNT_OF(sources), ROUND / MILLISECOND) <= 0 || !sources[0].revents) {
+    while (!descriptor_wait(recorder->runtimes->stop, POLLIN, clock_now() + ROUND)) {
         reap(recorder);
-        if (sources[1].revents)
-            welcome(recorder);
-        if (sources[1].fd < 0 && descriptor_wait(recorder->phases[COVTRACE_RECORDING], POLLIN, 0))
+        if (descriptor_wait(recorder->phases[COVTRACE_RECORDING], POLLIN, 0))
             look_around(recorder);
     }
+    return NULL;
+}
+
+/* It has a thread of its own, as a runtime that is starting cannot wait for an attach to end. */
+static void *greet(void *context)
+{
+    struct covtrace *recorder = context;
+    struct pollfd sources[] = {{recorder->runtimes->stop, POLLIN, 0},
+                               {recorder->runtimes->listener, POLLIN, 0}};
+    while (poll(sources, COUNT_OF(sources), -1) <= 0 || !sources[0].revents)
+        welcome(recorder);
     return NULL;
 }
 
 int scout_start(struct covtrace *recorder, struct error *error)
 {
     struct runtimes *runtimes = recorder->runtimes;
-    if (!runtimes->has_scout && thread_start(&runtimes->scout, patrol, recorder))
-        return fail_errno(error, "cannot start a thread");
-    runtimes->has_scout = true;
+    void *(*const jobs[])(void *) = {patrol, greet};
+    for (; runtimes->scout_count < 1U + (runtimes->listener >= 0); runtimes->scout_count++)
+        if (thread_start(&runtimes->scouts[runtimes->scout_count], jobs[runtimes->scout_count],
+                         recorder))
+            return fail_errno(error, "cannot start a thread");
     return 0;
 }

@@ -1,6 +1,6 @@
 /*
- * What the parts of this folder share. Each agent is answered by a thread of its own, and one more,
- * the scout, meets new ones. The recorder's lock guards what they have in common.
+ * What the parts of this folder share. Each agent is answered by a thread of its own, and the
+ * scouts meet new ones. The recorder's lock guards what they have in common.
  */
 #pragma once
 
@@ -43,6 +43,7 @@ struct connection {
 struct candidate {
     pid_t key;
     int64_t next_look, pause;
+    uint64_t program; /* its inode */
     bool is_present;
 };
 
@@ -51,9 +52,10 @@ struct runtimes {
     struct staging staging;
     int listener;
     char *secret;
-    int stop; /* an eventfd for the scout */
-    pthread_t scout;
-    bool has_scout, is_stopping;
+    int stop; /* an eventfd for the scouts */
+    pthread_t scouts[2];
+    size_t scout_count;
+    bool is_stopping;
     bool has_missed_process; /* one that may have run any of the assemblies */
     struct connection **connections;
 

@@ -14,14 +14,13 @@
 #include "base/file.h"
 #include "base/memory.h"
 #include "base/text.h"
-#include "symbolize/process.h"
+#include "user/runtimes/runtime.h"
 
 #define MAGIC "DOTNET_IPC_V1"
 #define START_UP_TIME (5 * SECOND)
 #define LEAST_PATIENCE (300 * MILLISECOND)
 
 enum {
-    ENVIRONMENT_LIMIT = 16 << 20,
     RETRY_MILLISECONDS = 20,
     REPLY_SET = 0xff,
     REPLY_OK = 0,
