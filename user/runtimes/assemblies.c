@@ -13,7 +13,7 @@ enum {
 /* An assembly on its way in. */
 struct arrival {
     struct covtrace *recorder;
-    const char *path;
+    char *path;
     int root;
     uint8_t *content;
     struct assembly assembly;
@@ -22,17 +22,23 @@ struct arrival {
 static void arrival_deinit(struct arrival *arrival)
 {
     guard_close(&arrival->root);
+    free(arrival->path);
     free(arrival->content);
 }
 
 /* The mapping leads to the very file, even if it was replaced or is a bundle of several. */
-static int open_mapped(pid_t thread, uint64_t address, off_t *offset)
+static int open_mapped(struct arrival *arrival, pid_t thread, uint64_t address, off_t *offset)
 {
     SCOPED(mappings_free) struct mapping *mappings = process_read_mappings(thread);
     array_each(mapping, mappings) {
         if (address < mapping->start || address >= mapping->end || !mapping->inode)
             continue;
         *offset = (off_t)(mapping->offset + (address - mapping->start));
+        /* One in a bundle has only a name, and its PDB lies beside the bundle. */
+        if (*arrival->path != '/' && *mapping->path == '/')
+            free(take(arrival->path,
+                      string_format("%.*s%s", (int)(basename(mapping->path) - mapping->path),
+                                    mapping->path, arrival->path)));
         return process_open_mapping(thread, mapping);
     }
     errno = ENOENT;
@@ -44,7 +50,7 @@ static int read_assembly(struct arrival *arrival, pid_t pid, uint64_t address, s
     pid_t thread = process_live_thread(pid);
     off_t offset = 0;
     arrival->root = process_open(thread, "root", O_PATH);
-    SCOPED_DESCRIPTOR int file = address ? open_mapped(thread, address, &offset)
+    SCOPED_DESCRIPTOR int file = address ? open_mapped(arrival, thread, address, &offset)
                                          : file_open_in_root(arrival->root, arrival->path);
     uint8_t headers[HEADERS_SIZE];
     ssize_t size = file < 0 ? -1 : pread(file, headers, sizeof(headers), offset);
@@ -198,7 +204,7 @@ struct planned_assembly *assemblies_track(const struct connection *connection, c
                                           uint64_t address, struct error *error)
 {
     struct covtrace *recorder = connection->recorder;
-    SCOPED(arrival_deinit) struct arrival arrival = {recorder, path, .root = -1};
+    SCOPED(arrival_deinit) struct arrival arrival = {recorder, string_copy(path), .root = -1};
     if (read_assembly(&arrival, connection->pid, address, error)) {
         if (is_selected(&recorder->settings, path))
             weigh_failure(&arrival, error);
