@@ -129,10 +129,13 @@ static __always_inline int on_trap(struct pt_regs *registers, __u32 index, __u32
     }
 
     __u64 now = bpf_ktime_get_ns(), thread = bpf_get_current_pid_tgid();
-    if (slot->role != ROLE_PLAIN && trap->slot == index && trap->link != link &&
-        trap->thread == thread && now - trap->time < SAME_TRAP_NS)
+    bool is_repeat = slot->role != ROLE_PLAIN && trap->slot == index && trap->link != link &&
+                     trap->thread == thread && now - trap->time < SAME_TRAP_NS;
+    if (!(is_repeat && follower == &after_perf) &&
+        tally_trap(registers, index, link & LINK_OF_FILE) && slot->role == ROLE_TALLIED)
+        ask_to_retire(registers, slot, index, false);
+    if (is_repeat)
         return 0;
-    bool is_due = tally_trap(registers, index);
     *trap = (struct trap_context){
         .time = now, .slot = index, .link = link, .first_hit = !slot->hit, .thread = thread};
     if (slot->role == ROLE_TEST && begin_test(trap))
@@ -144,8 +147,7 @@ static __always_inline int on_trap(struct pt_regs *registers, __u32 index, __u32
     }
     if (slot->role >= ROLE_ENTRY)
         trap->entry = report_entry(slot, pid, trap);
-    if (slot->role == ROLE_PLAIN || slot->role == ROLE_ENTRY_PAUSED ||
-        (slot->role == ROLE_TALLIED && is_due))
+    if (slot->role == ROLE_PLAIN || slot->role == ROLE_ENTRY_PAUSED)
         ask_to_retire(registers, slot, index, false);
     if (trap->first_hit || trap->entry)
         bpf_tail_call(registers, follower, 0);

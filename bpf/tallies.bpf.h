@@ -67,11 +67,39 @@ __noinline int count_outcome(__u32 first, __u32 count, __s32 key)
     return 0;
 }
 
+/* Whose trap the last link on this CPU has left to another to count. */
+struct debt {
+    __u64 thread;
+    __u32 slot, is_file_link;
+};
+
+struct {
+    __uint(type, BPF_MAP_TYPE_PERCPU_ARRAY);
+    __uint(max_entries, 1);
+    __type(key, __u32);
+    __type(value, struct debt);
+} debts SEC(".maps");
+
+/* The newer kind of link runs first. If the duty passes to it between the two, the older counts. */
+static __always_inline bool is_on_duty(const struct tally *tally, __u32 index, bool is_file_link)
+{
+    __u32 zero = 0;
+    struct debt *debt = bpf_map_lookup_elem(&debts, &zero);
+    __u64 thread = bpf_get_current_pid_tgid();
+    if (!debt)
+        return true;
+    bool is_owed =
+        debt->thread == thread && debt->slot == index && debt->is_file_link != is_file_link;
+    bool counts = is_owed || is_file_link == !!(tally->flags & TALLY_BY_FILE_LINK);
+    *debt = (struct debt){counts ? 0 : thread, index, is_file_link};
+    return counts;
+}
+
 /* Returns whether the keeper should have a look at the site. */
-static __always_inline bool tally_trap(struct pt_regs *registers, __u32 index)
+static __always_inline bool tally_trap(struct pt_regs *registers, __u32 index, bool is_file_link)
 {
     struct tally *tally = first_tally_page ? tally_at(index) : NULL;
-    if (!tally)
+    if (!tally || !is_on_duty(tally, index, is_file_link))
         return false;
     bool is_due = (__sync_fetch_and_add(&tally->count, 1) + 1) % TALLY_STRIDE == 0;
     return (tally->outcome_count && count_outcome(tally->first_outcome, tally->outcome_count,

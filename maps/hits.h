@@ -41,6 +41,7 @@ struct hit_counters {
 
 /* A cookie holds the number of its link above the slot. perf_slots has the slots of perf events. */
 #define COOKIE_LINK_SHIFT 32
+#define LINK_OF_FILE (1U << 31) /* in the number of a link without a pid */
 #define PAGE_OFFSET_MASK 0xfffU
 
 enum member_flags {

@@ -14,7 +14,8 @@
 
 struct arena_header {
     __u64 magic;
-    __u64 bias; /* turns an offset in the module's file into an address */
+    __u64 bias;  /* turns an offset in the module's file into an address */
+    __u64 inode; /* of that file, as the mappings show it */
     __u32 size;
     __u32 place_count;
     __u32 patches, patch_count; /* the first is an offset in the arena */
@@ -46,6 +47,6 @@ struct arena_patch {
     __u8 original[PATCH_SIZE_LIMIT], written[PATCH_SIZE_LIMIT];
 };
 
-_Static_assert(sizeof(struct arena_header) == 32, "fixed layout");
+_Static_assert(sizeof(struct arena_header) == 40, "fixed layout");
 _Static_assert(sizeof(struct arena_place) == 12, "fixed layout");
 _Static_assert(sizeof(struct arena_patch) == 16, "fixed layout");

@@ -18,8 +18,9 @@ struct selector {
 };
 
 enum tally_flags {
-    TALLY_COUNTED = 1, /* every hit is wanted */
-    TALLY_CAPPED = 2,  /* it was retired early, so hits and outcomes have been missed */
+    TALLY_COUNTED = 1,      /* every hit is wanted */
+    TALLY_CAPPED = 2,       /* it was retired early, so hits and outcomes have been missed */
+    TALLY_BY_FILE_LINK = 4, /* while a link without a pid overlaps others, which of them counts */
 };
 
 #define OUTCOME_LIMIT 255

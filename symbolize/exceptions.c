@@ -62,8 +62,11 @@ static void read_landing_pads(struct exceptions *exceptions, struct cursor table
         if (sites.failed || start < end || start > frame->size || size > frame->size)
             return;
         end = start + (size ?: 1);
-        if (pad)
-            arrput(exceptions->landing_pads, base + pad);
+        if (!pad)
+            continue;
+        arrput(exceptions->landing_pads, base + pad);
+        arrput(exceptions->guarded,
+               ((struct exception_frame){frame->address + start, size, false}));
     }
 }
 
@@ -144,4 +147,5 @@ void exceptions_deinit(struct exceptions *exceptions)
 {
     arrfree(exceptions->frames);
     arrfree(exceptions->landing_pads);
+    arrfree(exceptions->guarded);
 }

@@ -8,10 +8,11 @@ struct exception_frame {
     bool is_signal_return;
 };
 
-/* Both are stb_ds arrays in no order. Corrupt entries are left out. */
+/* All are stb_ds arrays in no order. Corrupt entries are left out. */
 struct exceptions {
     struct exception_frame *frames;
     uint64_t *landing_pads;
+    struct exception_frame *guarded; /* the ranges of code whose exceptions land there */
 };
 
 void exceptions_init(struct exceptions *exceptions, const struct binary *binary);

@@ -23,8 +23,7 @@ static const struct node *node_around(const struct graph *graph, uint32_t addres
 static void subtract_loops(struct plan *plan, const struct graph *graph,
                            const struct extent *extent, const struct node *first, uint32_t scope)
 {
-    each_node(node, graph, extent)
-    {
+    each_node(node, graph, extent) {
         if (node->target < extent->start || node->target > first->start || node->flow == FLOW_CALL)
             continue;
         struct plan_term term = node->flow == FLOW_BRANCH

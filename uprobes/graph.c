@@ -75,8 +75,7 @@ static void add_nodes(struct graph *graph, const struct extent *extent, const st
 
 static void count_ways(struct graph *graph, const struct extent *extent)
 {
-    each_node(node, graph, extent)
-    {
+    each_node(node, graph, extent) {
         struct node *next = graph_next(graph, node);
         struct node *target = node->target ? graph_at(graph, node->target) : NULL;
         if (next) {

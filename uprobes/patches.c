@@ -10,6 +10,7 @@
 
 #include "base/search.h"
 #include "symbolize/unwind_table.h"
+#include "uprobes/movable.h"
 #include "uprobes/stubs/block.h"
 
 enum {
@@ -30,7 +31,6 @@ struct patcher {
     const struct graph *graph;
     struct decoder *decoder;
     struct unwind_row *rows;
-    bool *is_pinned; /* for each extent */
     uint32_t bias;
     struct run *runs; /* of one extent */
 };
@@ -68,8 +68,7 @@ static uint32_t skip_padding(const struct patcher *patcher, const struct extent 
 static void find_runs(struct patcher *patcher, const struct extent *extent)
 {
     array_clear(patcher->runs);
-    each_node(node, patcher->graph, extent)
-    {
+    each_node(node, patcher->graph, extent) {
         struct run *run = arrlenu(patcher->runs) ? &arrlast(patcher->runs) : NULL;
         bool adjoins = run && run->end == node->start && !ends_in_place(run->last);
         if (!node->is_code) {
@@ -81,7 +80,9 @@ static void find_runs(struct patcher *patcher, const struct extent *extent)
             run->end = node->end;
         } else {
             arrput(patcher->runs,
-                   ((struct run){node, node, node->end, .is_entered = node->is_entered}));
+                   ((struct run){node, node, node->end,
+                                 .is_entered =
+                                     node->is_entered || (run && run->last->flow == FLOW_TRAP)}));
         }
     }
     struct run *last = &arrlast(patcher->runs);
@@ -191,93 +192,14 @@ static void list_blocks(const struct patcher *patcher, struct plan *plan)
     }
 }
 
-/* Code whose address is held by other than a jump table means something by being where it is. */
-static void pin(struct patcher *patcher, uint64_t address)
-{
-    const struct code *code = patcher->graph->code;
-    const struct extent *extent = extent_find(code->extents->all, address);
-    if (!extent || address == extent->start || !code_mark(code, address)->is_reached)
-        return;
-    const struct node *node = graph_at(patcher->graph, address);
-    if (!node || !node->is_hidden || !(code_part(code, extent)->has_table || extent->is_fragment))
-        patcher->is_pinned[extent - code->extents->all] = true;
-}
-
-/* A program that is linked to one place has no relocations to tell where its pointers are. */
-static void pin_by_data(struct patcher *patcher, struct binary *binary)
-{
-    const struct code *code = patcher->graph->code;
-    uint64_t link_base = binary_link_base(binary);
-    GElf_Shdr header;
-    for (Elf_Scn *section = NULL;
-         link_base && (section = elf_nextscn(binary_elf(binary), section));) {
-        if (!gelf_getshdr(section, &header) || header.sh_type != SHT_PROGBITS ||
-            (header.sh_flags & (SHF_ALLOC | SHF_EXECINSTR)) != SHF_ALLOC ||
-            header.sh_addralign < RELOCATION_SIZE)
-            continue;
-        struct reader bytes = binary_bytes_at(binary, header.sh_addr - link_base);
-        for (bytes = reader_slice(&bytes, header.sh_size); reader_left(&bytes);) {
-            uint64_t address = reader_u64(&bytes) - link_base;
-            if (address >= code->start && address < code->end)
-                pin(patcher, address);
-        }
-    }
-}
-
-static void find_pinned(struct patcher *patcher, struct binary *binary)
-{
-    const struct code *code = patcher->graph->code;
-    array_each(address, code->taken)
-        pin(patcher, *address);
-    /* The kernel restarts these sequences by their addresses. */
-    struct elf_section sequences = elf_find_section(binary_elf(binary), "__rseq_cs");
-    for (size_t at = 0; at < reader_left(&sequences.data); at += RELOCATION_SIZE) {
-        uint64_t place = sequences.link_address - binary_link_base(binary) + at;
-        const struct extent *extent = extent_find(
-            code->extents->all, relocations_pointer_at(code->relocations, binary, place));
-        if (extent)
-            patcher->is_pinned[extent - code->extents->all] = true;
-    }
-    array_each(relocation, code->relocations) {
-        pin(patcher, relocation->target);
-        const struct extent *rewritten = extent_find(code->extents->all, relocation->address);
-        if (rewritten)
-            patcher->is_pinned[rewritten - code->extents->all] = true;
-    }
-    pin_by_data(patcher, binary);
-}
-
-/* Assembly may pass results in the flags, which stubs take to be dead at calls and returns. */
-static bool is_assembly(const struct plan *plan, const struct node *node)
-{
-    const struct layout *layout = &plan->layout;
-    const struct layout_point *point = &layout->points[plan->probes[node->probe].first_point];
-    uint32_t file = layout->methods[layout->scopes[point->scope].method].file;
-    const char *ending = file == LAYOUT_NONE ? NULL : strrchr(layout->files[file].path, '.');
-    return ending && (strcasecmp(ending, ".s") == 0 || strcmp(ending, ".asm") == 0);
-}
-
-static bool can_have_stub(const struct patcher *patcher, const struct plan *plan,
-                          const struct extent *extent)
-{
-    const struct code *code = patcher->graph->code;
-    const struct part *part = code_part(code, extent);
-    if (part->is_broken || part->has_gap || patcher->is_pinned[extent - code->extents->all])
-        return false;
-    each_node(node, patcher->graph,
-              extent) if (node->probe != LAYOUT_NONE) return !is_assembly(plan, node);
-    return false;
-}
-
 void patches_plan(struct plan *plan, const struct graph *graph, struct binary *binary)
 {
     const struct extent *all = graph->code->extents->all;
     SCOPED_ARRAY struct unwind_row *rows = unwind_table_build(binary);
-    SCOPED_MEMORY bool *is_pinned = memory_allocate(arrlenu(all), sizeof(bool));
-    struct patcher patcher = {graph, decoder_new(false), rows, is_pinned, 0, NULL};
-    find_pinned(&patcher, binary);
+    SCOPED_MEMORY bool *is_movable = movable_find(plan, graph, binary);
+    struct patcher patcher = {graph, decoder_new(false), rows, 0, NULL};
     array_each(extent, all) {
-        if (!can_have_stub(&patcher, plan, extent))
+        if (!is_movable[extent - all])
             continue;
         patcher.bias = graph_offset_bias(graph, extent);
         find_runs(&patcher, extent);

@@ -155,20 +155,6 @@ static void add_probes(struct planner *planner)
     array_truncate(points, arrlenu(plan->states));
 }
 
-/*
- * Go's runtime must know every address that its threads can be at. So must the unwinder, in code
- * that turns faults into exceptions.
- */
-static bool allows_stubs(const struct planner *planner)
-{
-    struct reader names = elf_find_section(binary_debug_elf(planner->binary), ".debug_str").data;
-    static const char *const signs[] = {"-fnon-call-exceptions", "GNU Ada ", "GNU Go "};
-    for (size_t index = 0; !names.failed && index < COUNT_OF(signs); index++)
-        if (memmem(names.at, reader_left(&names), signs[index], strlen(signs[index])))
-            return false;
-    return !planner->is_go && !elf_has_section(binary_elf(planner->binary), ".go.buildinfo");
-}
-
 static void add_tallies(struct planner *planner, const struct plan_options *options)
 {
     struct plan *plan = planner->plan;
@@ -182,7 +168,7 @@ static void add_tallies(struct planner *planner, const struct plan_options *opti
     array_each(probe, plan->probes)
         probe->flags |= options->counts && has_lines ? PROBE_COUNTED : 0;
     terms_finish(plan);
-    if (allows_stubs(planner))
+    if (!planner->is_go)
         patches_plan(plan, &graph, planner->binary);
 }
 

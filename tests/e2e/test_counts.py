@@ -1,17 +1,20 @@
 """--counts: exact through the change from probes to stubs, and harmless to the target."""
 
+import shutil
 import subprocess
 
 import pytest
-from support.commands import covtrace, wait_until
+from support.commands import TIMEOUT, covtrace, wait_until
 from support.counts import calls, check_counts, edges
+from support.coverage import check_lines
 from support.profiles import Profiling
 from support.programs import TOOLCHAINS, build
-from support.targets import changed_bytes, has_exited, has_stubs, keepers_of, status_of
+from support.targets import PIPES, changed_bytes, has_exited, has_stubs, keepers_of, status_of
 
 pytestmark = pytest.mark.root
 
 CROWD = "counts/crowd.c"
+DELICATE = "counts/delicate.c"
 MANY = 2000000
 SYS_MEMFD_CREATE, SYS_MPROTECT, SYS_REBOOT = 319, 10, 169
 
@@ -104,6 +107,42 @@ def test_a_wait_is_not_cut_short(start, attach):
     assert has_stubs(target.pid)
     recording.stop()
     target.finish()
+
+
+@pytest.mark.parametrize("way", ["wait", "write", "dispatch", "trap"])
+def test_stops_and_stubs_go_unnoticed(way):
+    assert covtrace("--counts", "--", build(DELICATE), way).stdout == "right\n"
+    if way == "trap":
+        check_counts(DELICATE, 150000)
+
+
+def test_stubs_stay_while_a_child_shares_the_memory(attach, spawn):
+    target = spawn(build(DELICATE), "vfork", **PIPES)
+    recording = attach(target.pid, "--counts")
+    assert target.stdout.readline() == "ready\n"
+    assert ("stubs remain" in recording.stop()) == has_stubs(target.pid)
+    assert target.communicate(timeout=TIMEOUT)[0] == "right\n"
+
+
+@pytest.mark.parametrize("flags", ["", "-g0"])
+def test_a_fault_can_still_become_an_exception(flags):
+    program = build("counts/faults.cpp", f"gcc -O2 -fnon-call-exceptions {flags}")
+    assert covtrace("--counts", "--", program).stdout == "caught\n" * 4
+
+
+def test_a_process_without_stubs_keeps_its_probes():
+    covtrace("--counts", "--", build("counts/uneven.c"))
+    check_lines("counts/uneven.c")
+    check_counts("counts/uneven.c", 800000)
+
+
+def test_counts_stay_exact_when_forks_bring_probes_on_the_file(start, attach):
+    target = start(shutil.copy(build(CROWD), "./own"))
+    recording = attach(target.pid, "--counts")
+    for rounds in [4, 4, 4, 4, MANY, 4]:
+        target.ask(f"children {rounds}")
+    recording.stop()
+    check_counts(CROWD, 5 * (MANY + 20))
 
 
 @pytest.mark.parametrize("options", [[], ["--counts"]], ids=["plain", "cold"])

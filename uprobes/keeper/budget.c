@@ -8,8 +8,8 @@
 
 #include "uprobes/keeper/units.h"
 
-/* How long a hot probe may wait for its stub before it spends the budget. */
-#define GRACE (250 * MILLISECOND)
+/* How long a hot probe may wait for a keeper that is busy, before it spends the budget. */
+#define GRACE (2 * SECOND)
 
 /* Traps: how many at once, and how many a second. */
 enum {
@@ -51,12 +51,13 @@ static bool ask_for_stub(struct keeper *keeper, struct module *module, uint32_t 
     if (unit->state == UNIT_PROBED) {
         if (spend(&keeper->patience, now, PATIENCE_BURST, PATIENCE_RATE))
             return true;
-        unit->wanted_at = now;
         unit->state = UNIT_WANTED;
     }
-    if (!take(keeper->stubs_wanted, true))
+    if (!keeper->stubs_wanted_at) {
+        keeper->stubs_wanted_at = now;
         eventfd_write(keeper->wake, 1);
-    return now - unit->wanted_at < GRACE;
+    }
+    return !unit->is_stuck && now - keeper->stubs_wanted_at < GRACE;
 }
 
 void budget_review(struct keeper *keeper, struct module *module, uint32_t site)
@@ -73,6 +74,16 @@ void budget_review(struct keeper *keeper, struct module *module, uint32_t site)
         tally->flags |= TALLY_CAPPED;
         slot->role = ROLE_PLAIN;
     }
+}
+
+void budget_count_by(struct keeper *keeper, const struct module *module, bool by_file_links)
+{
+    pthread_mutex_lock(&keeper->text_lock);
+    for (size_t site = 0; keeper->buffer.tallies && site < arrlenu(module->sites); site++) {
+        uint8_t *flags = &keeper->buffer.tallies[module->first_slot + site].flags;
+        *flags = by_file_links ? *flags | TALLY_BY_FILE_LINK : *flags & ~TALLY_BY_FILE_LINK;
+    }
+    pthread_mutex_unlock(&keeper->text_lock);
 }
 
 void budget_forget(struct keeper *keeper, const struct module *module)

@@ -125,9 +125,13 @@ static int cover_image(struct keeper *keeper, struct member *member, int memory,
     }
     if (link_set_fill(keeper, set, error))
         return -1;
-    if (is_new && set == module->shared)
-        each_member(other, keeper)
+    if (is_new && set == module->shared) {
+        budget_count_by(keeper, module, set->scope == SCOPE_FILE);
+        each_member(other, keeper) {
             scope_drop_own(keeper, other, module);
+            promotion_check(other);
+        }
+    }
     /* A child copies a parent that is in line, unless a mark comes between. */
     if (is_new || arrival != ARRIVAL_FORK || keeper->marked)
         reconcile(keeper, member, memory, image, set,

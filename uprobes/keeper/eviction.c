@@ -4,8 +4,9 @@
 #include "uprobes/keeper/tracer.h"
 #include "uprobes/stubs/patching.h"
 
-/* How long a thread's write may put the end off. */
-#define POLITE_WAIT (250 * MILLISECOND)
+/* For a process that cannot be stopped just now. */
+#define PATIENCE SECOND
+#define PAUSE (5 * MILLISECOND)
 
 int eviction_end_tenancy(struct keeper *keeper, struct member *member, size_t index,
                          struct remote *remote)
@@ -21,7 +22,7 @@ int eviction_end_tenancy(struct keeper *keeper, struct member *member, size_t in
 int eviction_end_all(struct keeper *keeper, struct member *member, struct remote *remote,
                      struct error *error)
 {
-    while (arrlenu(member->tenancies))
+    while (member && arrlenu(member->tenancies))
         if (eviction_end_tenancy(keeper, member, 0, remote))
             return fail_errno(error, "cannot undo the patches in process %d", member->pid);
     return 0;
@@ -59,13 +60,16 @@ static int end_foreign(struct keeper *keeper, struct member *member, struct remo
 static int run_insistently(struct keeper *keeper, pid_t pid, pid_t held, tracer_work *work,
                            struct error *error)
 {
-    struct remote_options options = {pid, held, false, 0};
-    for (int64_t deadline = clock_now() + POLITE_WAIT;; usleep(2000)) {
-        options.is_urgent = clock_now() > deadline;
-        if (tracer_run(keeper, &options, work, error) == 0 || error->kind == ERROR_NO_PROCESS)
+    /* On a slow machine, a thread may need longer to stop. */
+    for (int64_t began = clock_now();; usleep(PAUSE / 1000)) {
+        int64_t spent = clock_now() - began;
+        if (!tracer_run(keeper, pid, held, STOP_LIMIT + spent / 2, work, error) ||
+            error->kind == ERROR_NO_PROCESS)
             return 0;
-        if (options.is_urgent || error->kind != ERROR_TIMED_OUT)
+        if (spent > PATIENCE || error->kind != ERROR_TIMED_OUT)
             return -1;
+        if (family_find(keeper, pid))
+            family_catch_up(keeper);
     }
 }
 
@@ -97,7 +101,8 @@ void eviction_finish(struct keeper *keeper)
     for (pid_t pid; (pid = homes_find_outdated(keeper, tried));) {
         arrput(tried, pid);
         struct error error;
-        if (run_insistently(keeper, pid, 0, eviction_end_all, &error))
+        if (!family_find(keeper, pid)->shares_with &&
+            run_insistently(keeper, pid, 0, eviction_end_all, &error))
             keeper_note(keeper, "stubs remain, which do no harm and go at the next attach: %s",
                         error.message);
     }

@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "uprobes/keeper/state.h"
+#include "uprobes/remote/remote.h"
 
 /* How long children that run nothing watched may keep the recording going after the target. */
 #define ORPHAN_GRACE SECOND
@@ -60,6 +61,7 @@ void family_remove(struct keeper *keeper, struct member *member)
     pool_release(keeper, member);
     (void)hmdel(keeper->members, member->pid);
     arrfree(member->sets);
+    arrfree(member->waits);
     free(member);
 }
 

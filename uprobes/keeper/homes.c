@@ -33,8 +33,12 @@ struct tenancy *home_create(struct keeper *keeper, struct member *member, struct
                             const struct image *image, struct error *error)
 {
     struct module *module = image->module;
-    struct arena_request request = {image->start - image->offset, module->text_start,
-                                    module->text_end, arrlenu(module->units->blocks), 0};
+    struct arena_request request = {image->start - image->offset,
+                                    module->inode,
+                                    module->text_start,
+                                    module->text_end,
+                                    arrlenu(module->units->blocks),
+                                    0};
     for (size_t site = 0; site < arrlenu(module->sites); site++)
         request.outcome_count += keeper->buffer.tallies[module->first_slot + site].outcome_count;
     struct arena arena;
@@ -144,10 +148,12 @@ struct tenancy *tenancy_of(const struct member *member, const struct image *imag
 bool homes_replace_probe(const struct member *member, const struct module *module, uint32_t site)
 {
     uint32_t unit = unit_of_site(module, site);
-    array_each(tenancy, member->tenancies)
-        if (unit != NO_UNIT && tenancy->home->module->index == module->index &&
-            tenancy->units[unit] != STUB_ABSENT)
+    array_each(image, member->images) {
+        const struct tenancy *tenancy =
+            unit != NO_UNIT && image->module == module ? tenancy_of(member, image) : NULL;
+        if (tenancy && tenancy->units[unit] != STUB_ABSENT)
             return true;
+    }
     return false;
 }
 

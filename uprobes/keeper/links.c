@@ -40,10 +40,10 @@ static int open_multi(struct keeper *keeper, const struct link_set *set, struct 
     size_t count = arrlenu(link->sites);
     SCOPED_MEMORY uint64_t *offsets = memory_allocate(count, sizeof(uint64_t));
     SCOPED_MEMORY uint64_t *cookies = memory_allocate(count, sizeof(uint64_t));
+    uint64_t number = keeper->link_count % LINK_OF_FILE | (set->pid ? 0 : LINK_OF_FILE);
     for (size_t index = 0; index < count; index++) {
         offsets[index] = module->sites[link->sites[index]].offset;
-        cookies[index] = (uint64_t)keeper->link_count << COOKIE_LINK_SHIFT |
-                         (module->first_slot + link->sites[index]);
+        cookies[index] = number << COOKIE_LINK_SHIFT | (module->first_slot + link->sites[index]);
     }
     SCOPED_MEMORY char *path = string_format("/proc/self/fd/%d", module->file);
     int descriptor = uprobe_multi_create(&(struct uprobe_multi){

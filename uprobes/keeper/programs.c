@@ -99,9 +99,6 @@ int programs_load(struct keeper *keeper, struct error *error)
         return -1;
 
     keeper->features = features_detect() & ~keeper->options.avoid;
-    /* While links of two scopes overlap, a trap could be counted twice. */
-    if (keeper->options.counts)
-        keeper->features &= ~FEATURE_FILE_LINKS;
     if (keeper->options.pooled && keep_to_process_links(keeper, error))
         return -1;
     if (!(keeper->features & (FEATURE_UPROBE_MULTI | FEATURE_PERF_UPROBES)))

@@ -1,13 +1,12 @@
 /* Gives each process the stubs of the hot units, and closes the links that they replace. */
-#include <linux/kcmp.h>
 #include <sys/param.h>
-#include <sys/syscall.h>
 
 #include "uprobes/keeper/homes.h"
 #include "uprobes/keeper/tracer.h"
 #include "uprobes/stubs/patching.h"
 
 #define FIRST_RETRY (2 * MILLISECOND)
+#define STUCK_RETRY (250 * MILLISECOND)
 #define LAST_RETRY SECOND
 
 static bool is_in_image(const struct image *image, const struct unit *unit)
@@ -40,17 +39,6 @@ static bool lacks_any(const struct member *member)
             return true;
     }
     return false;
-}
-
-/* After a vfork two processes run one memory, and stopping one does not stop the other. */
-static bool shares_memory(struct keeper *keeper, const struct member *member)
-{
-    each_member(other, keeper)
-        if (other->shares_with == member->pid)
-            return true;
-    struct process_status status;
-    return member->shares_with || (!process_read_status(member->pid, &status) &&
-                                   !syscall(SYS_kcmp, member->pid, status.parent, KCMP_VM, 0, 0));
 }
 
 /* Go lends its threads stacks so small that nothing more may be put on them. */
@@ -118,8 +106,6 @@ static bool has_image(const struct member *member, const struct tenancy *tenancy
 static int install_all(struct keeper *keeper, struct member *member, struct remote *remote,
                        struct error *error)
 {
-    if (shares_memory(keeper, member))
-        return fail(error, ERROR_TIMED_OUT, "process %d shares its memory", member->pid);
     member_survey(keeper, member, false);
     for (size_t index = arrlenu(member->tenancies); index-- > 0;)
         if (!has_image(member, &member->tenancies[index]))
@@ -159,15 +145,21 @@ static void touch_places(struct member *member)
         tenancy_touch_places(tenancy, memory);
 }
 
+static void mark_stuck(const struct member *member)
+{
+    array_each(image, member->images) {
+        SCOPED_ARRAY uint32_t *missing = list_missing(member, image);
+        array_each(unit, missing)
+            image->module->units->all[*unit].is_stuck = true;
+    }
+}
+
 static void try_member(struct keeper *keeper, pid_t pid, pid_t held, tracer_work *work)
 {
     struct member *member = family_find(keeper, pid);
-    struct error error = {ERROR_TIMED_OUT, ""};
+    struct error error;
     int64_t retry = take(member->stubs_retry, 0);
-    int status =
-        shares_memory(keeper, member)
-            ? -1
-            : tracer_run(keeper, &(struct remote_options){pid, held, false, 0}, work, &error);
+    int status = tracer_run(keeper, pid, held, STOP_LIMIT, work, &error);
     member = family_find(keeper, pid);
     if (!member)
         return;
@@ -184,33 +176,21 @@ static void try_member(struct keeper *keeper, pid_t pid, pid_t held, tracer_work
         close_replaced(keeper, *set);
 }
 
-/* So that their probes need not wait out the grace. */
-static void refuse_hopeless(struct keeper *keeper, struct module *module)
-{
-    each_member(member, keeper)
-        array_each(image, member->images)
-            if (image->module->index == module->index && member->stubs_due != NEVER)
-                return;
-    array_each(unit, module->units->all)
-        if (unit->state == UNIT_WANTED)
-            unit->state = UNIT_REFUSED;
-}
-
 void promotion_run(struct keeper *keeper)
 {
     SCOPED_ARRAY pid_t *pids = NULL;
-    each_member(member, keeper)
+    each_member(member, keeper) {
+        if (member->stubs_due == NEVER || member->stubs_retry > STUCK_RETRY)
+            mark_stuck(member);
         if (member->stubs_due <= clock_now() && !member->pending_holds && lacks_any(member))
             arrput(pids, member->pid);
+    }
     array_each(pid, pids)
         if (family_find(keeper, *pid))
             try_member(keeper, *pid, 0, install_all);
-    array_each(module, keeper->modules) {
+    array_each(module, keeper->modules)
         if ((*module)->units && (*module)->shared)
             close_replaced(keeper, (*module)->shared);
-        if ((*module)->units)
-            refuse_hopeless(keeper, *module);
-    }
 }
 
 void promotion_welcome(struct keeper *keeper, struct member *member, pid_t held)
@@ -218,6 +198,20 @@ void promotion_welcome(struct keeper *keeper, struct member *member, pid_t held)
     touch_places(member);
     if (held && member->stubs_due != NEVER && lacks_any(member))
         try_member(keeper, member->pid, held, install_all);
+}
+
+bool promotion_is_even(struct keeper *keeper, const struct module *module)
+{
+    for (uint32_t unit = 0; module->units && unit < arrlenu(module->units->all); unit++)
+        if (module->units->all[unit].state == UNIT_PROMOTED)
+            each_member(member, keeper)
+                array_each(image, member->images) {
+                    const struct tenancy *tenancy = tenancy_of(member, image);
+                    if (image->module == module &&
+                        (!tenancy || tenancy->units[unit] == STUB_ABSENT))
+                        return false;
+                }
+    return true;
 }
 
 void promotion_check(const struct member *member)
@@ -242,8 +236,6 @@ void promotion_check(const struct member *member)
 static int renew(struct keeper *keeper, struct member *member, struct remote *remote,
                  struct error *error)
 {
-    if (shares_memory(keeper, member))
-        return fail(error, ERROR_TIMED_OUT, "process %d shares its memory", member->pid);
     return eviction_end_all(keeper, member, remote, error)
                ?: install_all(keeper, member, remote, error);
 }

@@ -87,6 +87,7 @@ static bool claim_file(struct keeper *keeper, struct module *module)
 {
     if (!has(keeper, FEATURE_UPROBE_MULTI | FEATURE_FILE_LINKS | FEATURE_FORCED_WRITES) ||
         keeper->locks < 0 || module->hurts_stranger || clock_now() < module->next_stranger_search ||
+        !promotion_is_even(keeper, module) ||
         !lock_try(keeper->locks, LOCK_FILE_LINKS, module->inode))
         return false;
     module->holds_file_lock = true;
@@ -184,6 +185,7 @@ void scope_drop_own(struct keeper *keeper, struct member *member, const struct m
 void scope_drop_shared(struct keeper *keeper, struct module *module)
 {
     struct link_set *set = exchange_shared(keeper, module, NULL);
+    budget_count_by(keeper, module, false);
     if (set)
         link_set_close(keeper, set);
 }

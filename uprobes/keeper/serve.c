@@ -75,7 +75,7 @@ static void on_wake(struct keeper *keeper)
     eventfd_read(keeper->wake, &(eventfd_t){0});
     pthread_mutex_lock(&keeper->text_lock);
     bool wanted = take(keeper->relink_wanted, false);
-    bool stubs_wanted = take(keeper->stubs_wanted, false);
+    bool stubs_wanted = take(keeper->stubs_wanted_at, 0);
     pthread_mutex_unlock(&keeper->text_lock);
     if (wanted)
         scopes_shrink(keeper);

@@ -86,6 +86,7 @@ struct member {
     struct image *images;
     struct link_set **sets; /* SCOPE_PROCESS */
     struct tenancy *tenancies;
+    struct remote_wait *waits;
     pid_t shares_with;              /* the parent whose memory it runs in, or 0 */
     int64_t stubs_due, stubs_retry; /* when it may next be stopped for stubs, and the last wait */
 };
@@ -138,7 +139,8 @@ struct keeper {
 
     pthread_mutex_t text_lock;
     struct module **modules;
-    bool relink_wanted, stubs_wanted;
+    bool relink_wanted;
+    int64_t stubs_wanted_at;  /* by a hot probe; 0 once the main thread has heard */
     int64_t patience, budget; /* see budget.c */
 };
 
@@ -258,6 +260,7 @@ void marks_begin_tallies(struct keeper *keeper);
 /* budget.c: budget_review() is for the retire thread, under text_lock. */
 bool budget_wants_more(const struct keeper *keeper, const struct module *module, uint32_t site);
 void budget_review(struct keeper *keeper, struct module *module, uint32_t site);
+void budget_count_by(struct keeper *keeper, const struct module *module, bool by_file_links);
 void budget_forget(struct keeper *keeper, const struct module *module);
 
 /* homes.c */
@@ -272,6 +275,7 @@ uint64_t homes_translate(const struct member *member, uint64_t address); /* out 
 void promotion_run(struct keeper *keeper);
 void promotion_welcome(struct keeper *keeper, struct member *member, pid_t held);
 void promotion_check(const struct member *member); /* for what has neither stub nor probe */
+bool promotion_is_even(struct keeper *keeper, const struct module *module); /* all have its stubs */
 void promotion_record_all(struct keeper *keeper);
 int eviction_clear(struct keeper *keeper, pid_t pid, pid_t held, struct error *error); /* others' */
 bool eviction_is_due(const struct member *member, const struct mapping *mapping);

@@ -1,9 +1,8 @@
 /* Each stop has a thread of its own, whose end frees whatever was slow to stop. */
 #include "uprobes/keeper/tracer.h"
 
-/* How long the others wait for a thread that does not stop. */
-#define STOP_LIMIT (100 * MILLISECOND)
-#define URGENT_STOP_LIMIT (2 * SECOND)
+#include <linux/kcmp.h>
+#include <sys/syscall.h>
 
 struct job {
     struct keeper *keeper;
@@ -13,32 +12,55 @@ struct job {
     int status;
 };
 
-static void *run(void *argument)
+/* After a vfork two processes run in one memory, and stopping one does not stop the other. */
+static int check_alone(struct keeper *keeper, pid_t pid, struct error *error)
 {
-    struct job *job = argument;
+    struct process_status status;
+    bool shares =
+        !process_read_status(pid, &status) && !syscall(SYS_kcmp, pid, status.parent, KCMP_VM, 0, 0);
+    each_member(member, keeper)
+        shares |= member->shares_with && (member->shares_with == pid || member->pid == pid);
+    return shares ? fail(error, ERROR_TIMED_OUT, "process %d shares its memory with another", pid)
+                  : 0;
+}
+
+static int stop_and_work(struct job *job)
+{
     struct keeper *keeper = job->keeper;
+    pid_t pid = job->options.pid;
     SCOPED(remote_terminate) struct remote *remote = NULL;
-    job->options.deadline = clock_now() + (job->options.is_urgent ? URGENT_STOP_LIMIT : STOP_LIMIT);
-    bool was_member = family_find(keeper, job->options.pid);
-    if (remote_attach(&remote, &job->options, job->error))
-        return NULL;
+    bool was_member = family_find(keeper, pid);
+    if (check_alone(keeper, pid, job->error) || remote_attach(&remote, &job->options, job->error))
+        return -1;
     if (was_member)
         family_catch_up(keeper);
-    struct member *member = family_find(keeper, job->options.pid);
-    job->status = was_member && !member ? 0 : job->work(keeper, member, remote, job->error);
+    struct member *member = family_find(keeper, pid);
+    if (was_member && !member)
+        return 0;
+    return check_alone(keeper, pid, job->error) ?: job->work(keeper, member, remote, job->error);
+}
+
+static void *run(void *job)
+{
+    ((struct job *)job)->status = stop_and_work(job);
     return NULL;
 }
 
-int tracer_run(struct keeper *keeper, const struct remote_options *options, tracer_work *work,
+int tracer_run(struct keeper *keeper, pid_t pid, pid_t held, int64_t limit, tracer_work *work,
                struct error *error)
 {
-    struct job job = {keeper, *options, work, error, -1};
+    struct member *member = family_find(keeper, pid);
+    SCOPED_ARRAY struct remote_wait *waits = member ? take(member->waits, NULL) : NULL;
+    struct job job = {keeper, {pid, held, clock_now() + limit, &waits}, work, error, -1};
     pthread_t thread;
-    if (options->held)
+    if (held)
         run(&job);
     else if (pthread_create(&thread, NULL, run, &job) == 0)
         pthread_join(thread, NULL);
     else
-        return fail(error, ERROR_TIMED_OUT, "cannot start a thread");
+        error_format(error, ERROR_TIMED_OUT, "cannot start a thread");
+    member = family_find(keeper, pid);
+    if (member)
+        member->waits = take(waits, NULL);
     return job.status;
 }

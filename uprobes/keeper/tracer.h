@@ -8,12 +8,15 @@
 typedef int tracer_work(struct keeper *keeper, struct member *member, struct remote *remote,
                         struct error *error);
 
+/* How long the others wait for a thread that does not stop. */
+#define STOP_LIMIT (100 * MILLISECOND)
+
 /*
- * Sets the deadline itself. With a held thread, the caller is its catcher. Members may come and go
- * meanwhile: the notices are read once the process is stopped, so that `work` knows of every child
- * that has copied its memory.
+ * With a `held` thread, the caller is its catcher. Members may come and go meanwhile: the notices
+ * are read once the process is stopped, so that `work` knows of every child that has copied its
+ * memory. ERROR_TIMED_OUT says that a later try may succeed.
  */
-int tracer_run(struct keeper *keeper, const struct remote_options *options, tracer_work *work,
+int tracer_run(struct keeper *keeper, pid_t pid, pid_t held, int64_t limit, tracer_work *work,
                struct error *error);
 
 /* eviction.c: both undo the patches first. */

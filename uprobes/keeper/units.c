@@ -9,7 +9,7 @@
 enum {
     BLOCKS_SIZE_LIMIT = 1 << 30,
     /* A link takes a descriptor, and a tenth of a second to close. */
-    UNIT_COUNT_GOAL = 1024,
+    UNIT_COUNT_GOAL = 192,
     LEAST_BLOCKS = 32,
     LONGEST_GAP = 4096,
 };
@@ -27,7 +27,7 @@ static bool has_plain_sites(const struct module *module, uint32_t start, uint32_
 static void add_function(struct units *units, const struct module *module,
                          const struct stub_block *blocks, size_t count, size_t least)
 {
-    if (!units->all || arrlast(units->all).block_count >= least || count >= least ||
+    if (!units->all || arrlast(units->all).block_count >= least ||
         blocks->start - arrlast(units->blocks).end > LONGEST_GAP)
         arrput(units->all, ((struct unit){.first_block = arrlenu(units->blocks)}));
     arrlast(units->all).block_count += count;

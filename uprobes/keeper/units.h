@@ -19,7 +19,7 @@ enum unit_state {
 struct unit {
     uint32_t first_block, block_count;
     _Atomic enum unit_state state;
-    int64_t wanted_at; /* under text_lock */
+    atomic_bool is_stuck; /* some process has failed to take its stub */
 };
 
 struct units {

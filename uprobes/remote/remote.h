@@ -19,11 +19,18 @@
 
 struct remote;
 
+/* A wait with a timeout that a stop has restarted. */
+struct remote_wait {
+    pid_t thread;
+    long sleeps;
+    int64_t end;
+};
+
 struct remote_options {
     pid_t pid;
-    pid_t held;     /* a thread that the calling thread has stopped already, and keeps; or 0 */
-    bool is_urgent; /* stop it even while a thread waits in a write, which then comes back short */
+    pid_t held; /* a thread that the calling thread has stopped already, and keeps; or 0 */
     int64_t deadline;
+    struct remote_wait **waits; /* an stb_ds array that the caller keeps between stops; or NULL */
 };
 
 /*

@@ -23,6 +23,7 @@ struct remote_thread {
     pid_t id;
     int stop; /* why it is stopped: a signal, with a ptrace event above it. 0 while it is not */
     struct user_regs_struct registers;
+    int64_t wait_end; /* of the call that it is to restart, or NEVER */
 };
 
 struct remote {
@@ -44,6 +45,16 @@ static inline long remote_thread_signal(const struct remote_thread *thread)
 {
     return thread->stop < NSIG ? thread->stop : 0;
 }
+
+/* Whether the running thread sleeps in a call that a stop would make return half done. */
+bool wait_would_be_cut(pid_t thread);
+
+/* Makes a stopped thread go on with the call that the stop has interrupted. */
+void wait_mend(struct remote *remote, struct remote_thread *thread);
+void waits_remember(const struct remote *remote);
+
+/* Makes it transfer the rest of its buffer, and return the sum, once it is released. */
+void remote_finish_call(struct remote *remote, struct remote_thread *thread);
 
 /* Whether every seccomp filter of the stopped thread lets the call through. */
 bool seccomp_allows(pid_t thread, const struct seccomp_data *call);

@@ -2,11 +2,8 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <poll.h>
-#include <string.h>
 #include <sys/eventfd.h>
 #include <sys/ptrace.h>
-#include <sys/socket.h>
-#include <sys/syscall.h>
 #include <sys/wait.h>
 
 #include "base/channel.h"
@@ -14,44 +11,6 @@
 #include "uprobes/remote/state.h"
 
 #define BUSY_WAIT (MILLISECOND / 4)
-
-/* These end with EINTR at any stop. They have done nothing by then, so they can begin again. */
-static const long restartable_calls[] = {
-    SYS_epoll_wait, SYS_epoll_pwait, SYS_epoll_pwait2,    SYS_semop,        SYS_semtimedop,
-    SYS_accept,     SYS_accept4,     SYS_rt_sigtimedwait, SYS_io_getevents, SYS_connect,
-    SYS_read,       SYS_readv,       SYS_recvfrom,        SYS_recvmsg,      SYS_recvmmsg,
-    SYS_write,      SYS_writev,      SYS_sendto,          SYS_sendmsg,      SYS_sendmmsg,
-    SYS_sendfile,   SYS_splice,      SYS_io_uring_enter,
-};
-
-/* These would return what they have done so far. */
-static const long divisible_calls[] = {
-    SYS_write, SYS_writev, SYS_sendto, SYS_sendmsg, SYS_sendfile, SYS_splice,
-};
-
-static bool is_among(long number, const long *numbers, size_t count)
-{
-    while (count && numbers[count - 1] != number)
-        count--;
-    return count;
-}
-
-static bool would_come_back_short(pid_t thread)
-{
-    SCOPED_DESCRIPTOR int file = process_open(thread, "syscall", O_RDONLY);
-    char line[256] = "";
-    (void)!read(file, line, sizeof(line) - 1);
-    char *rest;
-    long number = strtol(line, &rest, 10);
-    if (rest == line)
-        return false;
-    uint64_t arguments[4];
-    for (size_t index = 0; index < COUNT_OF(arguments); index++)
-        arguments[index] = strtoull(rest, &rest, 16);
-    return is_among(number, divisible_calls, COUNT_OF(divisible_calls)) ||
-           (number == SYS_recvfrom && (arguments[3] & MSG_WAITALL)) ||
-           (number == SYS_recvmsg && (arguments[2] & MSG_WAITALL));
-}
 
 /* WNOWAIT leaves a signal with the thread, which gets it even if covtrace dies now. */
 static siginfo_t peek(pid_t thread)
@@ -92,16 +51,6 @@ int remote_thread_settle(struct remote_thread *thread, int64_t deadline)
                    ptrace(PTRACE_CONT, thread->id, NULL, NULL)
                ? -1
                : remote_thread_wait(thread, deadline);
-}
-
-static void hide_interruption(struct remote_thread *thread)
-{
-    struct user_regs_struct *registers = &thread->registers;
-    if ((long)registers->rax != -EINTR ||
-        !is_among((long)registers->orig_rax, restartable_calls, COUNT_OF(restartable_calls)))
-        return;
-    registers->rax = RESTART_IF_NO_HANDLER;
-    ptrace(PTRACE_SETREGS, thread->id, NULL, registers);
 }
 
 struct reaper {
@@ -145,7 +94,7 @@ static int seize_all(struct remote *remote, const pid_t *ids)
         if (*id == remote->options.held ||
             (!ptrace(PTRACE_SEIZE, *id, NULL, PTRACE_O_TRACESYSGOOD) &&
              !ptrace(PTRACE_INTERRUPT, *id, NULL, NULL)))
-            arrput(remote->threads, ((struct remote_thread){.id = *id}));
+            arrput(remote->threads, ((struct remote_thread){.id = *id, .wait_end = NEVER}));
         else if (has_memory(*id))
             return -1;
     }
@@ -175,7 +124,7 @@ static int wait_from(struct remote *remote, size_t first)
         struct remote_thread *thread = &remote->threads[index];
         if (!remote_thread_wait(thread, remote->options.deadline) &&
             !remote_thread_settle(thread, remote->options.deadline))
-            hide_interruption(thread);
+            wait_mend(remote, thread);
         else if (errno == ESRCH)
             arrdel(remote->threads, index);
         else
@@ -191,8 +140,9 @@ static int stop_all(struct remote *remote, struct error *error)
     for (size_t count = 0;; count = arrlenu(remote->threads)) {
         SCOPED_ARRAY pid_t *ids = process_list_threads(pid);
         array_each(id, ids)
-            if (!remote->options.is_urgent && !is_known(remote, *id) && would_come_back_short(*id))
-                return fail(error, ERROR_TIMED_OUT, "process %d is waiting in a write", pid);
+            if (!is_known(remote, *id) && wait_would_be_cut(*id))
+                return fail(error, ERROR_TIMED_OUT, "process %d is in the middle of a transfer",
+                            pid);
         bool is_refused = seize_beside_reaper(remote, ids),
              is_new = arrlenu(remote->threads) > count;
         if (wait_from(remote, count) || is_refused)
@@ -206,14 +156,17 @@ static int stop_all(struct remote *remote, struct error *error)
 int remote_attach(struct remote **remote, const struct remote_options *options, struct error *error)
 {
     SCOPED(remote_terminate) struct remote *made = memory_allocate(1, sizeof(*made));
-    *made = (struct remote){.options = *options, .memory = -1};
-    if (stop_all(made, error))
+    *made = (struct remote){.options = *options};
+    made->memory = process_open(process_live_thread(options->pid), "mem", O_RDWR);
+    if (made->memory >= 0 && stop_all(made, error))
         return -1;
-    if (!arrlenu(made->threads))
+    if (!arrlenu(made->threads) && process_live_thread(options->pid) < 0)
         return fail(error, ERROR_NO_PROCESS, "process %d has exited", options->pid);
-    made->memory = process_open(made->threads[0].id, "mem", O_RDWR);
-    if (made->memory < 0)
-        return fail_errno(error, "cannot open the memory of process %d", options->pid);
+    /* After an exec the descriptor reads nothing. */
+    if (!arrlenu(made->threads) || pread(made->memory, &(char){0}, 1, 0) == 0)
+        return fail(error, ERROR_TIMED_OUT, "cannot open the memory of process %d", options->pid);
+    mappings_free(&made->mappings);
+    made->target = (struct remote_target){0};
     *remote = take(made, NULL);
     return 0;
 }
@@ -223,6 +176,8 @@ void remote_terminate(struct remote **remote)
     SCOPED_MEMORY struct remote *ending = take(*remote, NULL);
     if (!ending)
         return;
+    if (arrlenu(ending->threads))
+        waits_remember(ending);
     array_each(thread, ending->threads)
         if (thread->id != ending->options.held)
             ptrace(PTRACE_DETACH, thread->id, NULL, remote_thread_signal(thread));

@@ -41,7 +41,7 @@ char *remote_status_field(pid_t thread, const char *name)
 const struct remote_target *remote_target(struct remote *remote)
 {
     if (!remote->target.pid) {
-        pid_t thread = remote->threads[0].id;
+        pid_t thread = process_live_thread(remote->options.pid);
         SCOPED_MEMORY char *features = remote_status_field(thread, "x86_Thread_features");
         remote->mappings = process_read_mappings(thread);
         remote->target =

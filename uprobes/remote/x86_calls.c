@@ -24,6 +24,8 @@ enum {
     SYSCALL_SIZE = 2,
     SECOND_CALL_END = 10, /* in `way_back` */
     NAME_SIZE = 24,
+    CODE_ROOM = 32,
+    PTRACE_GET_DISPATCH = 0x4211, /* PTRACE_GET_SYSCALL_USER_DISPATCH_CONFIG, from Linux 6.4 */
 };
 
 /* What `way_back` pops, and then what it skips. */
@@ -43,6 +45,15 @@ static const uint8_t way_back[] = {
     0x41, 0x5a, 0x5a, 0x5e, 0x5f, 0x58,             /* pop r10, rdx, rsi, rdi, rax */
     0xc2, sizeof(uint64_t) + NAME_SIZE + RED_ZONE, 0, /* ret */
 };
+
+/* Stays for good, as a thread may sleep in it for ever. */
+static const uint8_t finisher[] = {
+    0x0f, 0x05,                                     /* syscall */
+    0x48, 0x85, 0xc0, 0x79, 0x02, 0x31, 0xc0,       /* a failure counts as 0 */
+    0x5e, 0x48, 0x01, 0xf0,                         /* pop rsi; add rax, rsi */
+    0x5e, 0x5a,                                     /* pop rsi, rdx */
+    0xc2, RED_ZONE, 0,                              /* ret */
+};
 /* clang-format on */
 
 /* A thread that has been borrowed. */
@@ -53,16 +64,50 @@ struct caller {
     uint64_t code, frame, mask;
 };
 
-static uint64_t find_room(struct remote *remote)
+/* Whether the thread's calls from new places come to the kernel, and its returns go unchecked. */
+static bool is_ordinary(struct remote *remote, pid_t thread)
 {
-    static const uint8_t zeros[sizeof(way_back)];
-    uint8_t found[sizeof(way_back)];
+    struct {
+        uint64_t mode, selector, offset, length;
+    } dispatch = {0};
+    ptrace((enum __ptrace_request)PTRACE_GET_DISPATCH, thread, sizeof(dispatch), &dispatch);
+    return !dispatch.mode && !remote_target(remote)->has_shadow_stack;
+}
+
+/* Writes code so many bytes before the end of the vDSO, if nothing else is there. Else 0. */
+static uint64_t place_code(struct remote *remote, const uint8_t *code, size_t size, size_t distance)
+{
+    uint8_t found[CODE_ROOM], zeros[CODE_ROOM] = {0};
     array_each(mapping, remote_target(remote)->mappings)
         if (strcmp(mapping->path, "[vdso]") == 0 &&
-            !remote_read(remote, mapping->end - sizeof(found), found, sizeof(found)) &&
-            (!memcmp(found, zeros, sizeof(found)) || !memcmp(found, way_back, sizeof(found))))
-            return mapping->end - sizeof(found);
+            !remote_read(remote, mapping->end - distance, found, size) &&
+            (!memcmp(found, zeros, size) || !memcmp(found, code, size)) &&
+            !remote_write(remote, mapping->end - distance, code, size))
+            return mapping->end - distance;
     return 0;
+}
+
+/* Unlike a forced write, this stops at the stack's guard page. */
+static int write_stack(pid_t thread, uint64_t address, void *bytes, size_t size)
+{
+    struct iovec here = {bytes, size}, there = {(void *)address, size};
+    return process_vm_writev(thread, &here, 1, &there, 1, 0) == (ssize_t)size ? 0 : -1;
+}
+
+void remote_finish_call(struct remote *remote, struct remote_thread *thread)
+{
+    struct user_regs_struct registers = thread->registers;
+    uint64_t done = registers.rax, frame[] = {done, registers.rsi, registers.rdx, registers.rip};
+    if (!is_ordinary(remote, thread->id))
+        return;
+    registers.rip = place_code(remote, finisher, sizeof(finisher), 2 * CODE_ROOM);
+    registers.rsp -= RED_ZONE + sizeof(frame);
+    registers.rax = take(registers.orig_rax, -1);
+    registers.rsi += done;
+    registers.rdx -= done;
+    if (registers.rip && !write_stack(thread->id, registers.rsp, frame, sizeof(frame)) &&
+        !ptrace(PTRACE_SETREGS, thread->id, NULL, &registers))
+        thread->registers = registers;
 }
 
 /* The kernel would abort a restartable sequence, but it is about to see the thread outside it. */
@@ -115,26 +160,24 @@ static int push_frame(struct caller *caller, pid_t thread, const char *name)
     errno = EPERM;
     if (!seccomp_allows(thread, &unblock))
         return -1;
-    /* Unlike a forced write, this stops at the stack's guard page. */
-    struct iovec here = {&frame, sizeof(frame)};
-    struct iovec there = {(void *)caller->frame, sizeof(frame)}; /* NOLINT(performance-*) */
-    return process_vm_writev(thread, &here, 1, &there, 1, 0) == sizeof(frame) ? 0 : -1;
+    return write_stack(thread, caller->frame, &frame, sizeof(frame));
 }
 
 static int borrow(struct caller *caller, struct remote *remote, const char *name)
 {
-    *caller = (struct caller){.remote = remote, .code = find_room(remote)};
+    *caller = (struct caller){.remote = remote};
     /* The threads that serve io_uring have no user side. */
     struct remote_thread *thread = remote->threads;
     while (thread < &arrlast(remote->threads) && !thread->registers.rip)
         thread++;
     abort_sequence(remote, thread);
     caller->saved = thread->registers;
+    if (thread->stop && is_ordinary(remote, thread->id))
+        caller->code = place_code(remote, way_back, sizeof(way_back), CODE_ROOM);
     errno = ENOTSUP;
-    if (!caller->code || !thread->stop || remote_target(remote)->has_shadow_stack ||
+    if (!caller->code ||
         ptrace(PTRACE_GETSIGMASK, thread->id, sizeof(caller->mask), &caller->mask) ||
-        push_frame(caller, thread->id, name) ||
-        remote_write(remote, caller->code, way_back, sizeof(way_back)))
+        push_frame(caller, thread->id, name))
         return -1;
     caller->thread = thread;
     return 0;

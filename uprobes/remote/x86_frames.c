@@ -54,7 +54,7 @@ static int move_frames(const struct visit *visit, pid_t thread, uint64_t pointer
     for (int stack = 0; pointer && stack < STACK_LIMIT; stack++) {
         uint64_t start = take(pointer, 0) & ~(uint64_t)(WORD - 1);
         struct iovec here = {visit->words, (size_t)SEARCH_WORDS * WORD};
-        struct iovec there = {(void *)start, here.iov_len}; /* NOLINT(performance-*) */
+        struct iovec there = {(void *)start, here.iov_len};
         ssize_t count = process_vm_readv(thread, &here, 1, &there, 1, 0) / WORD;
         for (ssize_t index = -FRAME_RAX; index + FRAME_FAULT_ADDRESS < count; index++) {
             uint64_t *segments = &visit->words[index];

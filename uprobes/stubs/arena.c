@@ -25,7 +25,7 @@ int arena_init(struct arena *arena, struct allocator **allocators, struct remote
 {
     uint64_t count = request->block_count + request->outcome_count + SPARE_COUNT;
     uint64_t size = sizeof(struct arena_header), page = getpagesize();
-    *arena = (struct arena){.bias = request->bias};
+    *arena = (struct arena){.bias = request->bias, .inode = request->inode};
     arena->places = lay_out(&size, count * PLACES_EACH * sizeof(struct arena_place), page);
     arena->patches = lay_out(&size, count * PATCHES_EACH * sizeof(struct arena_patch), page);
     arena->code = lay_out(&size, request->end - request->start + count * CODE_EACH, page);
@@ -78,6 +78,7 @@ void arena_publish(struct arena *arena)
     *(struct arena_header *)arena->view = (struct arena_header){
         .magic = ARENA_MAGIC,
         .bias = arena->bias,
+        .inode = arena->inode,
         .size = arena->counters.end,
         .place_count = arrlenu(arena->all_places),
         .patches = arena->patches.start,

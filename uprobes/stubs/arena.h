@@ -12,7 +12,7 @@ struct arena_part {
 struct arena {
     int id; /* of its allocator */
     uint8_t *view;
-    uint64_t address, bias;
+    uint64_t address, bias, inode;
     struct arena_part places, patches, code, counters;
     bool is_full;
     bool is_atomic;
@@ -23,7 +23,7 @@ struct arena {
 
 /* What a module's stubs amount to at most. */
 struct arena_request {
-    uint64_t bias;
+    uint64_t bias, inode;
     uint32_t start, end; /* in the file */
     size_t block_count, outcome_count;
 };

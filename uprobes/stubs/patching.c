@@ -145,6 +145,17 @@ static void departure_deinit(struct departure *departure)
     arrfree(departure->patches);
 }
 
+/* After a dlclose, anything may have taken the library's place. */
+static bool is_in_module(const struct departure *departure, uint64_t address)
+{
+    const struct mapping *mappings = remote_target(departure->remote)->mappings;
+    size_t index = array_lower_bound(mappings, end, address + 1);
+    const struct mapping *mapping = index < arrlenu(mappings) ? &mappings[index] : NULL;
+    return mapping && mapping->start <= address && !mapping->shared &&
+           mapping->inode == departure->header.inode &&
+           mapping->start - mapping->offset == departure->header.bias;
+}
+
 static int read_arena(struct departure *departure)
 {
     const struct arena_header *header = &departure->header;
@@ -170,6 +181,11 @@ static int read_arena(struct departure *departure)
     array_each(patch, departure->patches)
         if (patch->size > PATCH_SIZE_LIMIT)
             return -1;
+    size_t count = 0;
+    array_each(patch, departure->patches)
+        if (is_in_module(departure, header->bias + patch->offset))
+            departure->patches[count++] = *patch;
+    array_truncate(departure->patches, count);
     array_sort(departure->patches, arena_patch_compare);
     return 0;
 }
@@ -210,7 +226,7 @@ static bool move_out_of_stub(struct resumption *resumption, void *context)
     return true;
 }
 
-/* A page that cannot be read has gone with its library, and one without the patch is left alone. */
+/* A page that has been dropped and read anew lacks its patches, and is left alone. */
 static int restore_code(const struct departure *departure)
 {
     const struct arena_patch *patches = departure->patches;

@@ -62,6 +62,11 @@ void hits_apply_reasons(struct covtrace *recorder)
     runtimes_apply_reasons(recorder);
     if (!recorder->buffer.counters)
         return;
+    /* But a module that the keeper had yet to take may have been armed since. */
+    array_each(watched, recorder->watched)
+        array_each(state, recorder->recording.modules[watched->module].states)
+            if (*state == POINT_NOT_ARMED)
+                *state = POINT_NOT_HIT;
     array_each(watched, recorder->watched) {
         uint8_t *states = recorder->recording.modules[watched->module].states;
         for (size_t site = 0; site < arrlenu(watched->targets); site++) {

@@ -75,8 +75,8 @@ static void sight_sites(const struct covtrace *recorder, const struct watched *w
     const struct tally *tallies = recorder->buffer.tallies + watched->first_slot;
     size_t site_count = arrlenu(watched->sites);
     for (size_t site = 0; site < site_count; site++) {
-        bool is_exact =
-            tallies[site].flags == TALLY_COUNTED && !hits_reason(recorder, watched, site);
+        bool is_exact = (tallies[site].flags & (TALLY_COUNTED | TALLY_CAPPED)) == TALLY_COUNTED &&
+                        !hits_reason(recorder, watched, site);
         const struct target *target = &watched->targets[site];
         for (uint32_t index = 0; index < target->point_count; index++) {
             struct sighting *point = &points[target->first_point + index];
