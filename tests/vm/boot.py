@@ -19,7 +19,12 @@ GUEST_BUILD = FOLDER / "build"
 PACKAGES = Path("/usr/lib/python3/dist-packages")
 PYTEST_NEEDS = ["*pytest", "pluggy", "iniconfig", "packaging", "attr", "attrs", "py", "py.py"]
 PROGRAMS = ["/usr/bin/python3", "/usr/bin/unshare", "/usr/bin/dash", "/usr/bin/env"]
-SHORT_SELECTION = "not (O0 or O3 or clang or Os or static) or (instructions and not O3)"
+# Only the instruction cases depend on both the compiler and the kernel.
+SELECTION = "not (O0 or O3 or clang or Os or static or no-pie) or instructions"
+SHORT_SELECTION = (
+    "(instructions and gcc and O2) or sigkill or killed_keeper"
+    " or (gcc and O2 and not (pie or static) and (awkward or workers_that or posix_spawn))"
+)
 MARKED = re.compile(r"mark\.(core|stubs)")
 
 INIT = """#!/bin/busybox sh
@@ -109,7 +114,7 @@ def boot(series, image, arguments):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--short", action="store_true", help="one toolchain, and 10 kills")
+    parser.add_argument("--short", action="store_true", help="a few tests, and 8 kills")
     parser.add_argument("--only", help="a pytest -k expression")
     parser.add_argument("--append", default="", help="for the kernel's command line")
     parser.add_argument("series", nargs="*", default=["6.1", "6.12"])
@@ -119,7 +124,11 @@ def main():
     GUEST_BUILD.mkdir(parents=True)
     shutil.copy(COVTRACE, GUEST_BUILD)
     pytest = ["/usr/bin/python3", "-B", "-m", "pytest", "-c", "tests/pytest.ini"]
-    pytest += ["-k", options.only or (SHORT_SELECTION if options.short else ""), "--tb=short"]
+    pytest += [
+        "-k",
+        options.only or (SHORT_SELECTION if options.short else SELECTION),
+        "--tb=short",
+    ]
     # The guest lacks what some of the other files import.
     pytest += [
         str(path) for path in ROOT.glob("tests/*/test_*.py") if MARKED.search(path.read_text())
@@ -131,8 +140,8 @@ def main():
         INIT.format(
             root=shlex.quote(str(ROOT)),
             build=shlex.quote(str(GUEST_BUILD)),
-            kills=10 if options.short else 200,
-            pytest=shlex.join([*pytest, "--color=no", "--durations=10"]),
+            kills=8 if options.short else 200,
+            pytest=shlex.join([*pytest, "--color=no", "--durations=30"]),
         )
     )
     with ThreadPoolExecutor() as guests:

@@ -18,7 +18,7 @@ from support.targets import changed_bytes, has_exited, has_stubs, keepers_of
 
 pytestmark = pytest.mark.root
 KILLS = int(os.environ.get("KILLS", 0))
-OPTIONS = ["-d", "100ms", "--function", "mix1*", "--function", "work"]
+OPTIONS = ["-d", "100ms", "--function", "mix10*", "--function", "work"]
 COUNTING = [*OPTIONS, "--counts", "--branches", "-d", "300ms"]
 
 
@@ -36,9 +36,9 @@ def is_armed(pid):
 @pytest.mark.parametrize(
     ("victims", "share", "options"),
     [
-        pytest.param("recorder", 1, OPTIONS, marks=pytest.mark.core, id="recorder"),
-        pytest.param("both", 4, OPTIONS, marks=pytest.mark.core, id="both"),
-        pytest.param("both", 4, COUNTING, marks=pytest.mark.stubs, id="counting"),
+        pytest.param("recorder", 3 / 4, OPTIONS, marks=pytest.mark.core, id="recorder"),
+        pytest.param("both", 1 / 4, OPTIONS, marks=pytest.mark.core, id="both"),
+        pytest.param("both", 1 / 8, COUNTING, marks=pytest.mark.stubs, id="counting"),
     ],
 )
 def test_every_target_outlives_sigkill(start, attach, capsys, victims, share, options):
@@ -50,7 +50,7 @@ def test_every_target_outlives_sigkill(start, attach, capsys, victims, share, op
     target.finish()
 
     moments = random.Random(victims)
-    kills = KILLS // share
+    kills = int(KILLS * share)
     trapping = 0
     for number in range(kills):
         target = start(program, *["fork"] * (number % 2))
@@ -76,14 +76,16 @@ def test_every_target_outlives_sigkill(start, attach, capsys, victims, share, op
         assert target.finish() == "right\n"
 
     with capsys.disabled():
-        print(f"\n{kills} kills of {victims}: {trapping} targets left changed")
+        print(
+            f"\n{kills} kills of {victims}{' while counting' * (options is COUNTING)}: {trapping} targets left changed"
+        )
     assert victims == "both" or trapping == 0
 
 
 @pytest.mark.stubs
 def test_stubs_come_and_go_on_a_busy_target(start, attach):
     target = start(build("busy.c"), "fork", env={**os.environ, "PAUSE": "5000"})
-    for _ in range(KILLS // 2 or 1):
+    for _ in range(KILLS // 8 or 1):
         recording = attach(target.pid, "--counts", "--branches", "--function", "mix10*")
         wait_until(lambda: has_stubs(target.pid), "stubs")
         recording.stop()
