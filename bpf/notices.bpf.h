@@ -11,6 +11,7 @@
 
 #define NOTICE_RING_SIZE (1 << 20)
 #define SPIN_LIMIT_NS 50000000
+#define SPIN_ROUNDS 19
 
 struct {
     __uint(type, BPF_MAP_TYPE_ARRAY);
@@ -58,52 +59,40 @@ static __always_inline struct hit_counters *counters(void)
     } while (0)
 
 /*
- * The verifier checks a global function once, so three nested ones make a long loop that is cheap
- * to load and needs no bpf_loop(), which 5.15 lacks. Each returns 1 when the wait is over.
+ * The verifier follows each turn of a loop, but checks a global function once. So short loops in
+ * nested ones make a long loop that is cheap to load, and needs no bpf_loop(), which 5.15 lacks.
+ * Each returns 1 when the wait is over.
  */
-__noinline int spin_briefly(__u32 thread, __u64 deadline)
-{
-    volatile __u32 *ticket = &waiting[thread % WAITING_SIZE];
-#pragma nounroll
-    for (int round = 0; round < 128; round++)
-        if (*ticket != thread || bpf_ktime_get_ns() > deadline)
-            return 1;
-    return 0;
-}
+#define DEFINE_SPIN(name, is_over)                                                                 \
+    __noinline int name(__u32 thread, __u64 deadline)                                              \
+    {                                                                                              \
+        _Pragma("nounroll") for (int round = 0; round < SPIN_ROUNDS;                               \
+                                 round++) if (is_over) return 1;                                   \
+        return 0;                                                                                  \
+    }
 
-__noinline int spin_longer(__u32 thread, __u64 deadline)
-{
-#pragma nounroll
-    for (int round = 0; round < 128; round++)
-        if (spin_briefly(thread, deadline))
-            return 1;
-    return 0;
-}
-
-__noinline int spin(__u32 thread)
-{
-    __u64 deadline = bpf_ktime_get_ns() + SPIN_LIMIT_NS;
-#pragma nounroll
-    for (int round = 0; round < 128; round++)
-        if (spin_longer(thread, deadline))
-            return 1;
-    return 0;
-}
+DEFINE_SPIN(spin_1, *(volatile __u32 *)&waiting[thread % WAITING_SIZE] != thread ||
+                        bpf_ktime_get_ns() > deadline)
+DEFINE_SPIN(spin_2, spin_1(thread, deadline))
+DEFINE_SPIN(spin_3, spin_2(thread, deadline))
+DEFINE_SPIN(spin_4, spin_3(thread, deadline))
+DEFINE_SPIN(spin_5, spin_4(thread, deadline))
 
 /*
  * A spin may keep its CPU from the scheduler, so one catcher's CPU always stays free. The thread
  * that does not spin there is preempted by that catcher on its way back to user space.
  */
-static __always_inline void wait_for_catcher(__u32 thread)
+__noinline int wait_for_catcher(__u32 thread)
 {
     __u32 cpu = bpf_get_smp_processor_id();
     __u32 blocks = 0;
     for (__u32 index = 0; index < CATCHER_LIMIT; index++)
         blocks |= index < catcher_count && catcher_cpus[index] == cpu;
     if (__sync_fetch_and_add(&blocked_catchers, blocks) + blocks < catcher_count)
-        spin(thread);
+        spin_5(thread, bpf_ktime_get_ns() + SPIN_LIMIT_NS);
     __sync_fetch_and_add(&blocked_catchers, -blocks);
     waiting[thread % WAITING_SIZE] = 0;
+    return 0;
 }
 
 static __always_inline bool post_notice(struct notice *notice)

@@ -78,11 +78,8 @@ struct request {
     uint32_t tag; /* tells the echo of a command from a late one */
     union {
         struct {
-            uint32_t slot_count, version;
+            uint32_t slot_count, version, features;
         } allocate;
-        struct {
-            uint32_t features;
-        } start;
         struct {
             int32_t pid;
             uint32_t from_start;

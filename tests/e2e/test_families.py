@@ -216,6 +216,15 @@ def test_each_way_of_probing_follows_a_family(start, attach, avoid):
     check_lines("prefork.c", "2")
 
 
+def test_perf_events_go_on_after_a_child_and_a_thread_have_ended(start, attach):
+    target = start(build("server.c"))
+    recording = attach(target.pid, "--avoid", "uprobe-multi")
+    for command in ["fork", "new"] * 20 + ["first"]:
+        target.ask(command)
+    recording.stop()
+    check_lines("server.c", {"fork", "new", "first"})
+
+
 def test_signals_to_covtrace_reach_a_launched_command(spawn):
     process = spawn(
         *(COVTRACE, "--ready-file", "ready", "--", build("server.c")),

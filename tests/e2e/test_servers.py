@@ -84,7 +84,7 @@ def test_nginx_is_recorded_across_a_reload(spawn, attach, open_folder):
 
 
 def test_postgresql_is_recorded_with_a_fork_for_each_connection(spawn, attach, open_folder):
-    postgres = Postgres(spawn)
+    postgres = Postgres(spawn, "-O0")  # it builds in a third of the time
     early = postgres.load(5, "--connect")
     recording = attach(postgres.pid)
     load = postgres.load(1, "--connect")

@@ -142,15 +142,16 @@ def nginx():
     return folder / "objs" / "nginx"
 
 
-def postgresql():
+def postgresql(flags="-O2"):
     """The folder that PostgreSQL is installed in, pgbench included. It may be copied elsewhere."""
-    folder = CACHE / "postgresql"
+    folder = _variant("postgresql", flags)
     with _once(folder) as needed:
         if needed:
             [package] = _run(
                 ["apt-cache", "search", "--names-only", "^postgresql-[0-9]+$"], folder
             ).split()[:1]
             settings = ["--enable-debug", "--without-readline", "--without-icu", "--disable-rpath"]
+            settings.append(f"CFLAGS={flags}")
             _run([source(package) / "configure", f"--prefix={folder}/tree", *settings], folder)
             _run(["make", f"-j{os.cpu_count()}", "install"], folder)
     return folder / "tree"

@@ -108,9 +108,11 @@ class Nginx(Server):
 class Postgres(Server):
     """A cluster in the current folder, which its unprivileged user must be able to write."""
 
-    def __init__(self, spawn):
+    def __init__(self, spawn, flags="-O2"):
         super().__init__(spawn)
-        tree = shutil.copytree(debian.postgresql(), Path("postgresql").resolve(), symlinks=True)
+        tree = shutil.copytree(
+            debian.postgresql(flags), Path("postgresql").resolve(), symlinks=True
+        )
         self.programs = tree / "bin"
         self.options = {"env": {**os.environ, "LD_LIBRARY_PATH": str(tree / "lib")}, **NOBODY}
         initdb = [self.programs / "initdb", "-D", "data", "--no-sync", "--locale=C"]

@@ -79,27 +79,37 @@ static int define_event(struct keeper *keeper, const struct module *module, stru
     return id ? (int)strtol(id, NULL, 10) : -1;
 }
 
-/* The program belongs to the tracefs event, so attaching it through one thread serves them all. */
+static int open_event(struct link *link, int id, pid_t thread, bool is_inherited)
+{
+    struct perf_event_attr attributes = {.type = PERF_TYPE_TRACEPOINT,
+                                         .size = sizeof(attributes),
+                                         .config = id,
+                                         .inherit = is_inherited};
+    int event = syscall(SYS_perf_event_open, &attributes, thread, -1, -1, PERF_FLAG_FD_CLOEXEC);
+    if (event >= 0)
+        arrput(link->descriptors, event);
+    return event;
+}
+
+/*
+ * The program belongs to the tracefs event, so attaching it through one thread serves them all.
+ * That takes an event of its own: from Linux 6.10, the end of an inherited copy would detach it.
+ */
 static int open_on_thread(struct keeper *keeper, struct link *link, int id, uint64_t cookie,
                           pid_t thread)
 {
-    struct perf_event_attr attributes = {
-        .type = PERF_TYPE_TRACEPOINT, .size = sizeof(attributes), .config = id, .inherit = true};
-    int event = syscall(SYS_perf_event_open, &attributes, thread, -1, -1, PERF_FLAG_FD_CLOEXEC);
-    if (event < 0)
-        return errno == ESRCH ? 0 : -1;
     if (!arrlenu(link->descriptors)) {
+        int event = open_event(link, id, thread, false);
+        if (event < 0)
+            return errno == ESRCH ? 0 : -1;
         LIBBPF_OPTS(bpf_link_create_opts, options, .perf_event.bpf_cookie = cookie);
         int attached = bpf_link_create(bpf_program__fd(keeper->bpf->progs.on_perf_trap), event,
                                        BPF_PERF_EVENT, &options);
-        if (attached < 0) {
-            close(event);
+        if (attached < 0)
             return -1;
-        }
-        arrput(link->descriptors, attached);
+        arrins(link->descriptors, 0, attached);
     }
-    arrput(link->descriptors, event);
-    return 0;
+    return open_event(link, id, thread, true) < 0 && errno != ESRCH ? -1 : 0;
 }
 
 struct thread_set {

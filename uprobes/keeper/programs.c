@@ -15,7 +15,7 @@ static int obtain_buffer(struct keeper *keeper, struct error *error)
         slot_count = buffer_room_for_tallies(slot_count);
     struct request request = {
         .verb = VERB_ALLOCATE,
-        .allocate = {slot_count, keeper->bpf->rodata->buffer_version},
+        .allocate = {slot_count, keeper->bpf->rodata->buffer_version, keeper->features},
     };
     struct descriptors descriptors = {0};
     if (keeper_ask(keeper, &request, NULL, &descriptors, error))
@@ -74,7 +74,7 @@ static int share_with_recorder(struct keeper *keeper, struct error *error)
     SCOPED(descriptors_close) struct descriptors descriptors = {0};
     for (size_t index = 0; index < COUNT_OF(maps); index++)
         descriptors.numbers[descriptors.count++] = fcntl(bpf_map__fd(maps[index]), F_DUPFD, 0);
-    struct request request = {.verb = VERB_START, .start = {keeper->features}};
+    struct request request = {.verb = VERB_START};
     return keeper_ask(keeper, &request, NULL, &descriptors, error);
 }
 
@@ -95,10 +95,9 @@ int programs_load(struct keeper *keeper, struct error *error)
     keeper->bpf = hits_bpf__open();
     if (!keeper->bpf)
         return fail_errno(error, "cannot open the BPF programs");
+    keeper->features = features_detect() & ~keeper->options.avoid;
     if (obtain_buffer(keeper, error))
         return -1;
-
-    keeper->features = features_detect() & ~keeper->options.avoid;
     if (keeper->options.pooled && keep_to_process_links(keeper, error))
         return -1;
     if (!(keeper->features & (FEATURE_UPROBE_MULTI | FEATURE_PERF_UPROBES)))

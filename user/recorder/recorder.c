@@ -25,7 +25,7 @@ _Static_assert((int)COVTRACE_UPROBE_MULTI == FEATURE_UPROBE_MULTI &&
 
 enum {
     /* For the modules that are loaded later. */
-    SPARE_SLOTS = 1 << 21,
+    SPARE_SLOTS = 1 << 20,
     BYTES_PER_SITE = 12,
 };
 
@@ -77,7 +77,7 @@ static uint32_t estimate_slots(const struct covtrace *recorder)
             bytes += mapping->end - mapping->start;
     /* A slot then takes five times the memory, and a branch's outcomes take slots too. */
     if (recorder->settings.given.branches || recorder->settings.given.counts)
-        return MIN(SPARE_SLOTS / 4 + bytes / BYTES_PER_SITE * 3 / 2, BUFFER_SLOT_LIMIT);
+        return MIN(SPARE_SLOTS / 2 + bytes / BYTES_PER_SITE * 3 / 2, BUFFER_SLOT_LIMIT);
     return MIN(SPARE_SLOTS + bytes / BYTES_PER_SITE, BUFFER_SLOT_LIMIT);
 }
 

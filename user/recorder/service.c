@@ -23,7 +23,8 @@ struct exchange {
     struct request request;
     struct descriptors received;
     struct answer answer;
-    struct descriptors sent; /* borrowed */
+    struct descriptors sent;      /* borrowed */
+    struct error command_failure; /* of planning a launched command */
     bool closed;
 };
 
@@ -82,6 +83,7 @@ static int on_allocate(struct exchange *exchange, struct error *error)
     recorder->buffer = recorder->buffers.buffers[id];
     if (recorder->settings.given.branches || recorder->settings.given.counts)
         recorder->buffer = buffer_with_tallies(recorder->buffer);
+    recorder->features = exchange->request.allocate.features;
     exchange->answer.id = id;
     exchange->sent = (struct descriptors){1, {recorder->buffer.descriptor}};
     return 0;
@@ -122,7 +124,6 @@ static int on_start(struct exchange *exchange, struct error *error)
 {
     struct covtrace *recorder = exchange->recorder;
     LOCK_RECORDER(recorder);
-    recorder->features = exchange->request.start.features;
     describe_engine(recorder);
     recorder->maps = take(exchange->received, (struct descriptors){0});
     if (stacks_start(recorder, error))
@@ -171,9 +172,11 @@ static int on_get_sites(struct exchange *exchange, struct error *error)
     return 0;
 }
 
-static int on_launch(struct covtrace *recorder, struct error *error)
+static int on_launch(const struct exchange *exchange, struct error *error)
 {
-    if (tracking_plan_command(recorder, error))
+    struct covtrace *recorder = exchange->recorder;
+    *error = exchange->command_failure;
+    if (error->kind)
         return -1;
     if (recorder->cancelled)
         return fail(error, ERROR_TIMED_OUT, "stopped before the command began");
@@ -234,7 +237,7 @@ static int dispatch(struct exchange *exchange, struct error *error)
         return runtimes_attach(exchange->recorder, exchange->recorder->pid, error)
                    ?: tracking_confirm(exchange->recorder, error);
     case VERB_LAUNCH:
-        return on_launch(exchange->recorder, error);
+        return on_launch(exchange, error);
     case VERB_ADD_PROCESS:
         stacks_add_process(exchange->recorder, exchange->request.add_process.pid);
         return 0;
@@ -266,6 +269,10 @@ static void answer_one(struct exchange *exchange)
         exchange->answer.refusal = refusal;
     descriptors_close(&exchange->received);
     protocol_send_answer(socket, &exchange->answer, &exchange->sent, NEVER);
+    /* The keeper now loads its programs, which takes about as long as a plan. */
+    if (exchange->request.verb == VERB_ALLOCATE && !exchange->answer.refusal.kind &&
+        exchange->recorder->launch.path && tracking_plan_command(exchange->recorder, &refusal))
+        exchange->command_failure = refusal;
 }
 
 static void collect(struct covtrace *recorder)
