@@ -58,12 +58,6 @@ struct job {
     json_t *reported;
 };
 
-struct request {
-    struct job *job;
-    json_t *message;
-    int socket; /* for the answer to a fetch */
-};
-
 static void tell(const char *subject, json_t *content, int file)
 {
     message_send(SOCKET, json_pack("{so}", subject, content), file, clock_now() + SEND_TIMEOUT);
@@ -93,33 +87,24 @@ static void fetch(struct job *job, int socket)
     message_send(socket, json_pack("{so* sb}", "problem", problem, "empty", is_empty), sum, 0);
 }
 
-static void *answer(void *argument)
+/* The thread that is awake does the work, and leaves the next request to a new one. */
+static void *take_requests(void *context)
 {
-    SCOPED_MEMORY struct request *request = argument;
-    json_auto_t *message = request->message;
-    SCOPED_DESCRIPTOR int socket = request->socket;
-    pthread_rwlock_rdlock(&request->job->open);
-    if (field(message, "add"))
-        add_process(request->job, message);
-    else
-        fetch(request->job, socket);
-    pthread_rwlock_unlock(&request->job->open);
-    return NULL;
-}
-
-static void *take_requests(void *job)
-{
-    for (;;) {
-        struct request *request = memory_allocate(1, sizeof(*request));
-        request->job = job;
-        request->message = message_receive(SOCKET, &request->socket, NEVER);
-        if (!request->message) {
-            free(request);
-            return NULL;
-        }
-        if (thread_start(answer, request))
-            answer(request);
+    struct job *job = context;
+    for (bool has_successor = false; !has_successor;) {
+        SCOPED_DESCRIPTOR int socket = -1;
+        json_auto_t *message = message_receive(SOCKET, &socket, NEVER);
+        if (!message)
+            break;
+        has_successor = thread_start(take_requests, job) == 0;
+        pthread_rwlock_rdlock(&job->open);
+        if (field(message, "add"))
+            add_process(job, message);
+        else
+            fetch(job, socket);
+        pthread_rwlock_unlock(&job->open);
     }
+    return NULL;
 }
 
 static void save(struct job *job, uint64_t progress)
