@@ -15,6 +15,7 @@ from pathlib import Path
 from support import debian
 from support.agents import eventually
 from support.cluster import Cluster, apply, deployment, install_chart, kubectl, running_pods
+from support.commands import covtrace
 from support.programs import COVTRACE
 from support.targets import children_of
 
@@ -130,7 +131,8 @@ def measure_restarts(fleet):
             os.kill(pid, signal.SIGKILL)
         eventually(lambda old=pids: not any(Path(f"/proc/{p}").exists() for p in old), "the exits")
         from_start += sum(row["from_start"] for row in fleet.targets())
-    print(f"Unobserved functions: {fleet.agent.metric('functions', 'unobserved'):.0f}\n")
+    print(f"Unobserved functions: {fleet.agent.metric('functions', 'unobserved'):.0f}")
+    print(covtrace("collect", "redis0", "-o", Path.home() / "redis.db").stdout)
 
 
 def measure_start_up():

@@ -80,9 +80,12 @@ static void arm(struct keeper *keeper, const struct catch *caught)
         return;
     member->pending_holds -= member->pending_holds > 0;
 
-    if (is_joining(keeper, notice)) {
-        pool_welcome(keeper, member->pid, caught->in_time);
-        if (!caught->in_time)
+    /* If a process got past the hold at its exec, a later hold of its may be dealt with first. */
+    if (is_joining(keeper, notice) || member->awaits_welcome) {
+        bool in_time = caught->in_time && is_joining(keeper, notice) && member->awaits_welcome;
+        if (take(member->awaits_welcome, false))
+            pool_welcome(keeper, member->pid, in_time);
+        if (!in_time)
             return;
     }
     enum arrival arrival = notice->kind == NOTICE_FORK ? ARRIVAL_FORK : ARRIVAL_LOAD;

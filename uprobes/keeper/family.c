@@ -146,8 +146,11 @@ int family_on_notice(void *context, void *record, size_t size)
         return 0;
     }
     struct member *member = family_find(keeper, (pid_t)notice->pid);
-    if (keeper->options.pooled && notice->kind == NOTICE_EXEC && (notice->flags & MEMBER_STARTING))
+    if (keeper->options.pooled && notice->kind == NOTICE_EXEC &&
+        (notice->flags & MEMBER_STARTING)) {
         member = pool_admit(keeper, (pid_t)notice->pid, notice->flags);
+        member->awaits_welcome = true;
+    }
     if (!member)
         return 0;
     if (notice->kind == NOTICE_EXIT) {

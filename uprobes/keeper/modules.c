@@ -40,7 +40,7 @@ void modules_miss_inode(struct keeper *keeper, uint64_t inode)
 {
     arrput(keeper->missed_inodes, inode);
     array_each(module, keeper->modules)
-        if ((*module)->inode == inode && !(*module)->shared)
+        if ((*module)->file >= 0 && (*module)->inode == inode && !(*module)->shared)
             module_give_up(*module, POINT_PROCESS_MISSED);
 }
 
