@@ -7,6 +7,7 @@
 
 #include "bpf/notices.bpf.h"
 
+#define SIGNAL_GROUP_EXIT 4
 #define ANY_EXECUTE_BIT 0111
 #define LOADER_SIZE (1 << 19)
 
@@ -18,7 +19,7 @@ struct {
     __type(value, __u8);
 } ignored_files SEC(".maps");
 
-const volatile bool follow_children;
+const volatile bool pooled, follow_children;
 bool hold_forks, hold_threads, has_stubs;
 
 static __always_inline struct pt_regs *user_registers(void)
@@ -177,12 +178,23 @@ int on_signal(struct bpf_raw_tracepoint_args *context)
     return 0;
 }
 
+/*
+ * The kernel matches a link by the main thread. Once that has left, closing another replica's link
+ * takes this one's breakpoints too, so a pool lets go of a dying process with its main thread.
+ */
+static __always_inline bool ends_process(struct task_struct *task)
+{
+    return !BPF_CORE_READ(task, signal, live.counter) ||
+           (pooled && BPF_CORE_READ(task, pid) == BPF_CORE_READ(task, tgid) &&
+            (BPF_CORE_READ(task, signal, flags) & SIGNAL_GROUP_EXIT));
+}
+
 SEC("raw_tp/sched_process_exit")
 int on_process_exit(void)
 {
     struct task_struct *task = (void *)bpf_get_current_task();
     struct notice notice = {0};
-    if (BPF_CORE_READ(task, signal, live.counter) || !begin_notice(&notice, NOTICE_EXIT) ||
+    if (!ends_process(task) || !begin_notice(&notice, NOTICE_EXIT) ||
         bpf_map_delete_elem(&members, &notice.pid))
         return 0;
     /* From 6.16 the memory is still there, for a last look at the probes. */

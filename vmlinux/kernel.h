@@ -30,6 +30,7 @@ typedef struct {
 
 struct signal_struct {
     atomic_t live;
+    unsigned int flags;
 };
 
 struct super_block {

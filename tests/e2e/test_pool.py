@@ -1,6 +1,7 @@
 """Pooled recordings: replicas come and go, and share one plan."""
 
 import os
+import signal
 import sqlite3
 from collections import namedtuple
 from pathlib import Path
@@ -96,6 +97,17 @@ def test_a_pool_outlives_its_processes_and_keeps_nothing_of_theirs(spawn, start)
     wait_until(lambda: len(pool.open_files()) <= len(held[0][1]), "the files to be closed")
     pool.client.finish()
     check_lines("server.c", {"start", "first", "second", "fork"})
+
+
+def test_replicas_that_die_together_cast_no_doubt(spawn, start):
+    make_image("image", build("server.c"))
+    pool = Pool(start)
+    for container in [pool.launch(Container(spawn, f"run{number}")) for number in range(6)]:
+        container.ask("first")
+        os.kill(container.pid, signal.SIGKILL)
+    wait_until(lambda: not pool.status().processes, "the exits")
+    pool.client.finish()
+    check_lines("server.c", {"start", "first"})
 
 
 def test_an_exec_that_came_first_is_not_called_watched(spawn, start):

@@ -117,8 +117,10 @@ void arrival_handle(struct keeper *keeper, const struct catch *caught)
         begin_test(keeper, caught);
     } else if (caught->notice.kind == NOTICE_EXIT) {
         struct member *member = family_find(keeper, (pid_t)caught->notice.pid);
-        if (member)
+        if (member) {
+            member->outlived_main_thread = caught->notice.thread != caught->notice.pid;
             member_audit(keeper, member);
+        }
     } else {
         arm(keeper, caught);
         if (!keeper->armed && !keeper->stopping && caught->notice.kind == NOTICE_EXEC)

@@ -67,6 +67,11 @@ static void reconcile(struct keeper *keeper, const struct member *member, int me
 {
     struct module *module = image->module;
     SCOPED_MEMORY uint8_t *states = text_read_states(memory, image);
+    /* What vanished after the process began to die hid nothing: see ends_process(). */
+    if (keeper->options.pooled && !member->outlived_main_thread &&
+        !programs_is_followed(keeper, member->pid) &&
+        process_live_thread(member->pid) != member->pid)
+        return;
     SCOPED_ARRAY uint32_t *spent = NULL;
     SCOPED_ARRAY uint32_t *missing = NULL;
     bool writes = keeper->features & FEATURE_FORCED_WRITES;

@@ -35,6 +35,7 @@ static int obtain_buffer(struct keeper *keeper, struct error *error)
 static void configure(struct keeper *keeper)
 {
     struct hits_bpf *bpf = keeper->bpf;
+    bpf->rodata->pooled = keeper->options.pooled;
     bpf->rodata->follow_children = keeper->options.follow_children;
     bpf->bss->entries_left = keeper->options.entry_limit;
     if (!keeper->options.entry_limit)

@@ -75,10 +75,11 @@ struct member {
     pid_t pid;
     char name[16];
     bool from_start;
-    bool starting;       /* a launched command before its exec */
-    bool is_target;      /* its program is selected even if it is one of the system's */
-    bool awaits_welcome; /* a pool has heard of its exec, and has yet to arm it */
-    bool is_claimed;     /* it was added to a pool, which holds its locks */
+    bool starting;             /* a launched command before its exec */
+    bool is_target;            /* its program is selected even if it is one of the system's */
+    bool awaits_welcome;       /* a pool has heard of its exec, and has yet to arm it */
+    bool outlived_main_thread; /* and is now exiting */
+    bool is_claimed;           /* it was added to a pool, which holds its locks */
     bool restored;
     bool has_foreign_stubs; /* that could not be removed, so it must get no probes */
     int64_t suspect_since;  /* when an audit found code that no hold had announced, or 0 */
