@@ -2,7 +2,7 @@
 #pragma once
 
 #include "base/reader.h"
-#include "maps/tallies.h"
+#include "maps/selector.h"
 
 /* For the conditional jump at the start of `bytes`. */
 struct selector idiom_condition(struct reader bytes);

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "base/error.h"
-#include "maps/tallies.h"
+#include "maps/selector.h"
 #include "symbolize/binary.h"
 #include "symbolize/layout.h"
 #include "uprobes/stubs/block.h"

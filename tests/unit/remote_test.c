@@ -71,7 +71,7 @@ static void allocators_share_memory_and_reuse_their_ids(void **state)
     assert_true(address - near + INT32_MAX < UINT32_MAX);
 
     char seen[6];
-    strcpy((char *)table[0].view, "there");
+    memcpy(table[0].view, "there", sizeof(seen));
     assert_int_equal(remote_read(remote, address, seen, sizeof(seen)), 0);
     assert_string_equal(seen, "there");
     assert_int_equal(remote_write(remote, address + ALLOCATOR_GRAIN, "back", 5), 0);

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "base/reader.h"
-#include "maps/tallies.h"
+#include "maps/selector.h"
 #include "uprobes/stubs/arena.h"
 #include "uprobes/stubs/block.h"
 
