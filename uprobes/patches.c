@@ -79,10 +79,9 @@ static void find_runs(struct patcher *patcher, const struct extent *extent)
             run->last = node;
             run->end = node->end;
         } else {
-            arrput(patcher->runs,
-                   ((struct run){node, node, node->end,
-                                 .is_entered =
-                                     node->is_entered || (run && run->last->flow == FLOW_TRAP)}));
+            /* arrput() grows the array first, and `run` points into it. */
+            bool is_entered = node->is_entered || (run && run->last->flow == FLOW_TRAP);
+            arrput(patcher->runs, ((struct run){node, node, node->end, .is_entered = is_entered}));
         }
     }
     struct run *last = &arrlast(patcher->runs);
