@@ -27,6 +27,7 @@ enum verb {
     VERB_END_SPAN,    /* the slots that are `carried` belong to the span that ends */
     VERB_ADD_PROCESS, /* to the keeper a command; from it, news that the process has joined */
     VERB_COLLECT,     /* a command: what stubs have counted is to be in the buffer */
+    VERB_RUNTIME,     /* a process is loading a managed runtime */
     VERB_NOTE,
     VERB_FAIL,
     VERB_CLOSE,
@@ -120,6 +121,7 @@ struct answer {
     uint32_t first_slot;
     uint32_t count;
     bool more;
+    bool is_runtime; /* the module that is refused: each load of it is worth telling */
     struct site sites[PROTOCOL_SITE_CHUNK];
 };
 

@@ -105,6 +105,18 @@ def test_a_child_that_starts_later_is_armed_and_what_it_missed_is_unobserved(spa
     assert was_in_time or all(coverage.functions.values())
 
 
+def test_a_child_that_is_gone_at_once_leaves_nothing_called_not_hit(start, attach):
+    worker = f"{DOTNET} {build_dotnet('Worker')}"
+    script = (
+        f"sleep 300 | {worker} & read line; echo first | {worker} >/dev/null; echo gone; read line"
+    )
+    family = start("sh", "-c", script)
+    recording = attach(family.pid, "--module", "Worker.dll")
+    assert family.ask("go") == "gone"
+    recording.stop()
+    assert read_coverage().functions.get("Fixture.Worker::First()") is not False
+
+
 def test_a_launch_attaches_to_a_child_that_lacks_its_environment(start):
     command = ["env", "--ignore-environment", DOTNET, build_dotnet("Worker")]
     launch = start(COVTRACE, "--module", "Worker.dll", "--", *command)

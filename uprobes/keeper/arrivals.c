@@ -7,18 +7,33 @@
 #include "hits.skel.h"
 #include "uprobes/keeper/state.h"
 
-static bool is_of_no_interest(struct keeper *keeper, pid_t pid, uint64_t address)
+static bool is_runtime(const struct keeper *keeper, const struct mapping *mapping)
+{
+    array_each(inode, keeper->runtime_inodes)
+        if (*inode == mapping->inode)
+            return true;
+    return false;
+}
+
+/* A file that is of no interest is not worth another hold. */
+static void review_load(struct keeper *keeper, pid_t pid, const struct catch *caught)
 {
     SCOPED(mappings_free)
     struct mapping *mappings = process_read_mappings(process_live_thread(pid));
     SCOPED_DESCRIPTOR int memory = member_open_memory(pid);
     char magic[SELFMAG];
-    array_each(mapping, mappings)
-        if (mapping->start == address)
-            return module_is_left_out(keeper, mapping) ||
-                   (pread(memory, magic, SELFMAG, (off_t)address) == SELFMAG &&
-                    memcmp(magic, ELFMAG, SELFMAG) != 0);
-    return false;
+    array_each(mapping, mappings) {
+        if (mapping->start != caught->mapped)
+            continue;
+        if (is_runtime(keeper, mapping))
+            keeper_tell(keeper, &(struct request){.verb = VERB_RUNTIME, .track_process = {pid}},
+                        NULL);
+        else if (module_is_left_out(keeper, mapping) ||
+                 (pread(memory, magic, SELFMAG, (off_t)mapping->start) == SELFMAG &&
+                  memcmp(magic, ELFMAG, SELFMAG) != 0))
+            bpf_map_update_elem(bpf_map__fd(keeper->bpf->maps.ignored_files), &caught->notice.file,
+                                &(uint8_t){1}, BPF_ANY);
+    }
 }
 
 static void begin_test(struct keeper *keeper, const struct catch *caught)
@@ -93,10 +108,8 @@ static void arm(struct keeper *keeper, const struct catch *caught)
     if (member_cover(keeper, member, caught->in_time ? arrival : ARRIVAL_LATE, &error) &&
         !keeper->stopping)
         keeper_note(keeper, "%s", error.message);
-    if (notice->kind == NOTICE_LOAD && caught->in_time && notice->file.inode &&
-        is_of_no_interest(keeper, member->pid, caught->mapped))
-        bpf_map_update_elem(bpf_map__fd(keeper->bpf->maps.ignored_files), &notice->file,
-                            &(uint8_t){1}, BPF_ANY);
+    if (notice->kind == NOTICE_LOAD && caught->in_time && notice->file.inode)
+        review_load(keeper, member->pid, caught);
 }
 
 void arrival_handle(struct keeper *keeper, const struct catch *caught)

@@ -136,11 +136,8 @@ static void on_signal(struct keeper *keeper, const struct member *member,
     }
 }
 
-int family_on_notice(void *context, void *record, size_t size)
+static int on_notice(struct keeper *keeper, const struct notice *notice)
 {
-    (void)size;
-    struct keeper *keeper = context;
-    const struct notice *notice = record;
     if (notice->kind == NOTICE_FORK) {
         on_fork(keeper, notice);
         return 0;
@@ -166,6 +163,12 @@ int family_on_notice(void *context, void *record, size_t size)
         member->starting = false;
     }
     return 0;
+}
+
+int family_on_notice(void *keeper, void *notice, size_t size)
+{
+    (void)size;
+    return on_notice(keeper, notice);
 }
 
 void family_catch_up(struct keeper *keeper)

@@ -210,6 +210,8 @@ struct module *module_of_mapping(struct keeper *keeper, pid_t thread, const stru
         struct error refusal;
         if (keeper_ask(keeper, &request, mapping->path, &descriptors, &refusal) == 0)
             return adopt(keeper, mapping, take(file, -1));
+        if (keeper->answer->is_runtime)
+            arrput(keeper->runtime_inodes, mapping->inode);
     }
     struct left_out entry = {key_of(mapping)};
     hmputs(keeper->left_out, entry);

@@ -126,6 +126,7 @@ struct keeper {
     } * members;
     struct left_out *left_out; /* a set of the files that the recorder refused */
     uint64_t *missed_inodes;   /* of files that ran unseen before they were known */
+    uint64_t *runtime_inodes;
     size_t process_set_count;
     struct allocator *allocators; /* by id */
     struct home **homes;          /* by the same; NULL for one that is not in use */

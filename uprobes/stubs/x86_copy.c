@@ -7,7 +7,7 @@
 enum {
     FUNCTION_ALIGNMENT = 16,
     CONDITION_EQUAL = 4,
-    MODRM_CALL_TO_JUMP = (2 ^ 4) << 3,
+    MODRM_CALL_TO_JUMP = 6 << 3, /* turns the extension 2 into 4 */
 };
 
 struct jump {

@@ -144,6 +144,7 @@ static int on_track_module(struct exchange *exchange, struct error *error)
     if (exchange->recorder->settings.given.pooled && runtime_of_file(offer.path) &&
         runtimes_start(exchange->recorder, error))
         recorder_note(exchange->recorder, "managed code is not watched: %s", error->message);
+    exchange->answer.is_runtime = runtime_of_file(offer.path);
     stacks_prepare(exchange->recorder, &offer);
     int index = tracking_add(exchange->recorder, &offer, error);
     if (index < 0)
@@ -208,6 +209,9 @@ static void on_news(struct exchange *exchange)
         break;
     case VERB_END_SPAN:
         hits_end_span(recorder, request->end_span.boundary, request->end_span.slot, request->text);
+        break;
+    case VERB_RUNTIME:
+        runtimes_expect(recorder, request->track_process.pid);
         break;
     case VERB_NOTE:
         recorder_note(recorder, "%s", request->text);

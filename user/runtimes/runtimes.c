@@ -153,6 +153,7 @@ void runtimes_stop(struct covtrace *recorder)
     eventfd_write(runtimes->stop, 1);
     while (runtimes->scout_count)
         pthread_join(runtimes->scouts[--runtimes->scout_count], NULL);
+    scout_give_up(recorder, false);
     shutdown(runtimes->listener, SHUT_RDWR);
     int64_t deadline = clock_now() + AGENT_PATIENCE;
     array_each(each, runtimes->connections) {
@@ -183,6 +184,7 @@ void runtimes_close(struct covtrace *recorder)
     arrfree(runtimes->assemblies);
     strings_free(runtimes->refused);
     hmfree(runtimes->candidates);
+    arrfree(runtimes->expected);
     guard_close(&runtimes->listener);
     guard_close(&runtimes->stop);
     free(runtimes->secret);

@@ -28,6 +28,7 @@ bool runtimes_own(struct covtrace *recorder, const struct offer *offer);
 void runtimes_flush(struct covtrace *recorder);
 
 /* These need the lock. */
+void runtimes_expect(struct covtrace *recorder, pid_t pid); /* it is loading a runtime */
 void runtimes_collect(struct covtrace *recorder);
 void runtimes_apply_reasons(struct covtrace *recorder);
 void runtimes_end_span(struct covtrace *recorder, enum boundary boundary);

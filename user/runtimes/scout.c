@@ -114,6 +114,34 @@ static bool calls_in(const struct runtimes *runtimes, pid_t pid)
            memmem(environment, size, runtimes->secret, strlen(runtimes->secret));
 }
 
+void runtimes_expect(struct covtrace *recorder, pid_t pid)
+{
+    if (!recorder->settings.given.pooled && recorder->runtimes->scout_count &&
+        is_wanted(&recorder->settings, NULL) && !calls_in(recorder->runtimes, pid))
+        arrput(recorder->runtimes->expected, pid);
+}
+
+static void stop_expecting(struct covtrace *recorder, pid_t pid)
+{
+    LOCK_RECORDER(recorder);
+    for (size_t index = arrlenu(recorder->runtimes->expected); index-- > 0;)
+        if (recorder->runtimes->expected[index] == pid)
+            arrdelswap(recorder->runtimes->expected, index);
+}
+
+void scout_give_up(struct covtrace *recorder, bool only_exited)
+{
+    LOCK_RECORDER(recorder);
+    struct runtimes *runtimes = recorder->runtimes;
+    for (size_t index = arrlenu(runtimes->expected); index-- > 0;) {
+        if (only_exited && process_live_thread(runtimes->expected[index]) > 0)
+            continue;
+        arrdelswap(runtimes->expected, index);
+        recorder_note(recorder, "a child ran managed code too briefly to be watched");
+        runtimes->has_missed_process = true;
+    }
+}
+
 static int look_at(struct covtrace *recorder, struct candidate *candidate, bool is_late,
                    int64_t deadline, struct error *error)
 {
@@ -130,6 +158,7 @@ static int look_at(struct covtrace *recorder, struct candidate *candidate, bool 
     if (!runtime || !is_wanted(&recorder->settings, mappings))
         return 0;
     candidate->next_look = NEVER;
+    stop_expecting(recorder, candidate->key);
     if (calls_in(recorder->runtimes, candidate->key) || is_connected(recorder, candidate->key))
         return 0;
     return attach(recorder, runtime, candidate->key, is_late, deadline, error) ?: 1;
@@ -184,6 +213,8 @@ static void look_around(struct covtrace *recorder)
         struct candidate *candidate = find_candidate(runtimes, *pid);
         struct error error;
         candidate->is_present = true;
+        if (candidate->next_look == NEVER)
+            stop_expecting(recorder, *pid);
         if (candidate->next_look <= clock_now() && !recorder->cancelled &&
             look_at(recorder, candidate, !options->pooled,
                     clock_now() + options->timeout_ms * MILLISECOND, &error) < 0)
@@ -226,6 +257,7 @@ static void *patrol(void *context)
     struct covtrace *recorder = context;
     while (!descriptor_wait(recorder->runtimes->stop, POLLIN, clock_now() + ROUND)) {
         reap(recorder);
+        scout_give_up(recorder, true);
         if (descriptor_wait(recorder->phases[COVTRACE_RECORDING], POLLIN, 0))
             look_around(recorder);
     }

@@ -58,6 +58,7 @@ struct runtimes {
     bool is_stopping;
     bool has_missed_process; /* one that may have run any of the assemblies */
     struct connection **connections;
+    pid_t *expected; /* they have loaded a runtime with no agent, and the scout has yet to come */
 
     pthread_mutex_t attaching; /* guards the candidates, and is held for a whole attach */
     struct candidate *candidates;
@@ -85,6 +86,9 @@ int scout_start(struct covtrace *recorder, struct error *error);
 
 /* 1 if the process has a runtime and is now armed, 0 if there was nothing to do. */
 int scout_attach(struct covtrace *recorder, pid_t pid, int64_t deadline, struct error *error);
+
+/* Accounts for the expected processes that have exited, or else for all. */
+void scout_give_up(struct covtrace *recorder, bool only_exited);
 
 /* Accounts for a process of the recording whose managed code runs unwatched. */
 void scout_miss(struct covtrace *recorder, const struct error *error);
