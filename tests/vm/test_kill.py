@@ -75,10 +75,9 @@ def test_every_target_outlives_sigkill(start, attach, capsys, victims, share, op
             assert not has_stubs(target.pid)
         assert target.finish() == "right\n"
 
+    when = " while counting" * (options is COUNTING)
     with capsys.disabled():
-        print(
-            f"\n{kills} kills of {victims}{' while counting' * (options is COUNTING)}: {trapping} targets left changed"
-        )
+        print(f"\n{kills} kills of {victims}{when}: {trapping} targets left changed")
     assert victims == "both" or trapping == 0
 
 
