@@ -55,7 +55,7 @@ static bool is_live(void *agent, const char *id)
 
 static void keep_house(struct agent *agent, struct schedule *schedule)
 {
-    int64_t now = clock_now();
+    int64_t now = agent->last_round = clock_now();
     bool has_changed = take(agent->pods_changed, false);
     if (has_changed)
         discovery_scan_soon(agent);
@@ -145,6 +145,7 @@ int agent_run(const struct agent_options *options, struct error *error)
     prctl(PR_SET_CHILD_SUBREAPER, 1);
     mallopt(M_ARENA_MAX, 1);
     struct agent agent = {.options = options,
+                          .last_round = clock_now(),
                           .wake = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK),
                           .stopped = eventfd(0, EFD_CLOEXEC),
                           .lock = PTHREAD_MUTEX_INITIALIZER};

@@ -9,6 +9,7 @@
 #include "user/agent/children.h"
 #include "user/agent/state.h"
 
+#define HANG_TIME (180 * SECOND)
 #define FETCH_TIMEOUT (120 * SECOND)
 
 struct reply reply_say(unsigned status, const char *sentence)
@@ -28,12 +29,13 @@ static struct reply reply_file(int file)
     return (struct reply){MHD_HTTP_OK, "application/octet-stream", NULL, file};
 }
 
-/* A main thread that hangs holds the lock, and the probe then times out. */
+/* It takes no lock: a restart leaves a gap, and an agent on an overloaded node is only slow. */
 static struct reply get_health(struct agent *agent, const char *rest)
 {
     (void)rest;
-    LOCK_AGENT(agent);
-    return reply_say(MHD_HTTP_OK, "ok");
+    return clock_now() - agent->last_round < HANG_TIME
+               ? reply_say(MHD_HTTP_OK, "ok")
+               : reply_say(MHD_HTTP_SERVICE_UNAVAILABLE, "the agent hangs");
 }
 
 static struct reply get_readiness(struct agent *agent, const char *rest)

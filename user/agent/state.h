@@ -59,6 +59,7 @@ struct agent {
     int wake;    /* an eventfd for the main thread */
     int stopped; /* an eventfd that is readable once `stopping` is set */
     atomic_bool stopping;
+    _Atomic int64_t last_round; /* of the main thread */
 
     pthread_mutex_t lock; /* guards the rest */
     struct pod *pods;     /* all of the node's */
