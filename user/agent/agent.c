@@ -55,7 +55,8 @@ static bool is_live(void *agent, const char *id)
 
 static void keep_house(struct agent *agent, struct schedule *schedule)
 {
-    int64_t now = agent->last_round = clock_now();
+    int64_t now = clock_now();
+    agent->last_round = now;
     bool has_changed = take(agent->pods_changed, false);
     if (has_changed)
         discovery_scan_soon(agent);
