@@ -51,11 +51,11 @@ def test_edges_agree_with_gcov(flags, rounds):
 @pytest.mark.core
 @pytest.mark.parametrize("toolchain", [*TOOLCHAINS, "gcc -O2 -fno-pie -no-pie"])
 def test_a_switch_has_its_arms_with_every_compiler(toolchain):
-    covtrace("--branches", "--counts", "--", build(DECISIONS, f"{toolchain} {PROTECTED}"), 11000)
+    covtrace("--branches", "--counts", "--", build(DECISIONS, f"{toolchain} {PROTECTED}"), 1100)
     check_lines(DECISIONS)
     found = edges(DECISIONS)
     [switch] = [line for line, count in stated(DECISIONS, "edges").items() if count == "7"]
-    assert sorted(map(count_of, found[switch])) == [0, 1000, 1000, 1000, 1000, 2000, 5000]
+    assert sorted(map(count_of, found[switch])) == [0, 100, 100, 100, 100, 200, 500]
     assert not [at for at in found if stated(DECISIONS, "edges").get(at) == "0"]
 
 

@@ -101,7 +101,9 @@ def make_image(init):
 
 
 def boot(series, image, arguments):
-    command = ["qemu-system-x86_64", "-accel", "tcg", "-cpu", "max", "-smp", "2", "-m", "2048"]
+    # One CPU: with two, the emulator runs stale code where the kernel rewrites it, as it does for
+    # each single-stepped probe and each tracepoint.
+    command = ["qemu-system-x86_64", "-accel", "tcg", "-cpu", "max", "-m", "2048"]
     command += ["-nic", "none", "-display", "none", "-monitor", "none", "-no-reboot"]
     log = FOLDER / f"{series}.log"
     command += ["-serial", f"file:{log}", "-kernel", kernel(series), "-initrd", image]
