@@ -179,28 +179,29 @@ int on_signal(struct bpf_raw_tracepoint_args *context)
 }
 
 /*
- * The kernel matches a link by the main thread. Once that has left, closing another replica's link
- * takes this one's breakpoints too, so a pool lets go of a dying process with its main thread.
+ * The kernel matches a link by the main thread. Once that has left, closing another process's link
+ * takes this one's breakpoints too. So the last look at a dying process comes with the exit of that
+ * thread, if the memory is still there, as it is from Linux 6.16. A pool lets go of it then.
  */
-static __always_inline bool ends_process(struct task_struct *task)
-{
-    return !BPF_CORE_READ(task, signal, live.counter) ||
-           (pooled && BPF_CORE_READ(task, pid) == BPF_CORE_READ(task, tgid) &&
-            (BPF_CORE_READ(task, signal, flags) & SIGNAL_GROUP_EXIT));
-}
-
 SEC("raw_tp/sched_process_exit")
 int on_process_exit(void)
 {
     struct task_struct *task = (void *)bpf_get_current_task();
+    bool is_last = !BPF_CORE_READ(task, signal, live.counter);
+    bool is_dying = BPF_CORE_READ(task, pid) == BPF_CORE_READ(task, tgid) &&
+                    (BPF_CORE_READ(task, signal, flags) & SIGNAL_GROUP_EXIT);
     struct notice notice = {0};
-    if (!ends_process(task) || !begin_notice(&notice, NOTICE_EXIT) ||
-        bpf_map_delete_elem(&members, &notice.pid))
+    __u32 *flags = is_last || is_dying ? begin_notice(&notice, NOTICE_EXIT) : NULL;
+    if (!flags)
         return 0;
-    /* From 6.16 the memory is still there, for a last look at the probes. */
+    *flags &= ~MEMBER_AUDIT_AT_EXIT;
+    bool ends = is_last || pooled;
+    if (ends && bpf_map_delete_elem(&members, &notice.pid))
+        return 0;
     if ((notice.flags & MEMBER_AUDIT_AT_EXIT) && BPF_CORE_READ(task, mm))
         hold(&notice, false);
-    post_notice(&notice);
+    if (ends)
+        post_notice(&notice);
     return 0;
 }
 
