@@ -7,14 +7,13 @@ import subprocess
 from collections import Counter
 from statistics import median
 
-from recording import latency, run_parts, settled, timed, wait_for_keepers
+from recording import ROUNDS, latency, run_parts, settled, timed, wait_for_keepers
 from support import debian
 from support.commands import covtrace
 from support.counts import calls
 from support.programs import COVTRACE, ROOT, build
 from support.servers import QUIET, Redis
 
-ROUNDS = 5
 WORKLOAD = ROOT / "tests" / "bench" / "workload.lua"
 
 
@@ -43,7 +42,6 @@ def blocks(name, make, *arguments):
         {
             "native": command,
             "a gcov build": [make("-O2 --coverage"), *arguments],
-            "--branches": [COVTRACE, "--branches", "--", *command],
             "--counts --branches": [COVTRACE, "--counts", "--branches", "--", *command],
             "--counts": [COVTRACE, "--counts", "--", *command],
         }
@@ -56,15 +54,15 @@ def blocks(name, make, *arguments):
 
 
 def lua(_):
-    blocks("Lua", debian.lua, WORKLOAD, 8)
+    blocks("Lua", debian.lua, WORKLOAD, 5)
 
 
 def sqlite(_):
-    blocks("SQLite", debian.speedtest1, "--memdb", "--size", 200)
+    blocks("SQLite", debian.speedtest1, "--memdb", "--size", 150)
 
 
 def entries(_):
-    program, count = build("counts/calls.c"), 2_000_000_000
+    program, count = build("counts/calls.c"), 1_000_000_000
     counting = [COVTRACE, "--counts", "--level", "function"]
     times = medians({"native": [program, count], "counted": [*counting, "--", program, count]})
     assert calls("calls.c")["called"] == count
@@ -74,7 +72,7 @@ def entries(_):
 def bpftrace(_):
     """bpftrace counts while the clock runs, and takes long to detach: it is timed to the exit."""
     program, names = debian.lua(), "lua[VDH]_*"
-    command = [program, WORKLOAD, 4]
+    command = [program, WORKLOAD, 3]
     counting = [COVTRACE, "--counts", "--level", "function", "--function", names]
     times = medians({"native": command, "covtrace": [*counting, "--", *command]})
     ours = sum(function["count"] for function in each_of("functions"))
@@ -95,7 +93,7 @@ def redis(spawn):
     def measure():
         return server.result(server.load(200000))[0]
 
-    settled(spawn, "Redis with --branches, requests/s", server, measure, 15, ["--branches"])
+    settled(spawn, "Redis with --branches, requests/s", server, measure, 2 * ROUNDS, ["--branches"])
     ran = [
         branch
         for line in each_of("lines")

@@ -17,7 +17,7 @@ from support.programs import COVTRACE, ROOT, build
 from support.servers import QUIET, Nginx, Postgres, Redis
 from support.targets import Attachment, Target, spawning, status_of, traps_during
 
-ROUNDS = 7
+ROUNDS = int(os.environ.get("ROUNDS", 7))
 # kcov is at its best on these, and records nothing of a PIE with --skip-solibs.
 FIXED_ADDRESS = "-O2 -fno-PIE -no-pie"
 
@@ -127,7 +127,13 @@ def settled(spawn, name, server, measure, rounds=ROUNDS, options=()):
 
 def redis(spawn):
     server = Redis(spawn)
-    settled(spawn, "Redis, requests/s", server, lambda: server.result(server.load(200000))[0], 15)
+    settled(
+        spawn,
+        "Redis, requests/s",
+        server,
+        lambda: server.result(server.load(200000))[0],
+        2 * ROUNDS,
+    )
 
 
 def latency(spawn, *options):
@@ -156,7 +162,7 @@ def postgresql(spawn):
     def connection_time():
         return server.result(server.load(2, "--connect"))[1]
 
-    settled(spawn, "PostgreSQL, ms to connect", server, connection_time, 3)
+    settled(spawn, "PostgreSQL, ms to connect", server, connection_time, ROUNDS // 2)
 
 
 def marks(spawn):
