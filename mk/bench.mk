@@ -2,6 +2,7 @@
 
 .PHONY: bench
 bench: all ## time covtrace beside native runs and kcov; ONLY='lua redis' selects parts
+	mk/install-packages python3.11-dbg procps
 	COVTRACE_BUILD=$(abspath $(BUILD)) PYTHONPATH=tests $(PYTHON) -B -P tests/bench/recording.py $(ONLY)
 
 .PHONY: bench-counts

@@ -123,8 +123,10 @@ static bool guards_faults(const struct graph *graph, const struct binary *binary
 static bool is_movable_module(const struct graph *graph, struct binary *binary)
 {
     Elf *debug = binary_debug_elf(binary);
-    return !elf_has_section(binary_elf(binary), ".go.buildinfo") &&
-           !section_holds(binary_elf(binary), ".dynstr", "pthread_setcanceltype") &&
+    /* A cancellation that cannot unwind still ends the thread, but runs no destructors. */
+    bool skips_destructors = graph->code->extents->resumptions &&
+                             section_holds(binary_elf(binary), ".dynstr", "pthread_setcanceltype");
+    return !elf_has_section(binary_elf(binary), ".go.buildinfo") && !skips_destructors &&
            !section_holds(debug, ".debug_str", "-fnon-call-exceptions") &&
            !section_holds(debug, ".debug_str", "GNU Ada ") && !guards_faults(graph, binary);
 }

@@ -71,8 +71,8 @@ def entries(_):
 
 def bpftrace(_):
     """bpftrace counts while the clock runs, and takes long to detach: it is timed to the exit."""
-    program, names = debian.lua(), "lua[VDH]_*"
-    command = [program, WORKLOAD, 3]
+    program, names = debian.lua(), "luaD_*"
+    command = [program, WORKLOAD, 2]
     counting = [COVTRACE, "--counts", "--level", "function", "--function", names]
     times = medians({"native": command, "covtrace": [*counting, "--", *command]})
     ours = sum(function["count"] for function in each_of("functions"))
@@ -82,6 +82,7 @@ def bpftrace(_):
         ["bpftrace", "-e", script, "-c", shlex.join(map(str, command))], text=True
     )
     theirs, ms = (int(re.search(rf"@{name}: (\d+)", output)[1]) for name in ("calls", "ms"))
+    assert theirs > 1000, "bpftrace counted next to nothing"
     print(f"Calls of {names}: native {times['native']:.2f} s")
     print(f"  covtrace {times['covtrace']:.2f} s for {ours} calls, inlined ones included")
     print(f"  bpftrace {ms / 1000:.0f} s for {theirs}: {ms / 1000 / times['covtrace']:.0f} times")

@@ -7,7 +7,7 @@ import pytest
 from support.commands import covtrace, wait_until
 from support.coverage import read_coverage
 from support.servers import Nginx, Postgres, Redis, connect
-from support.targets import changed_bytes, children_of
+from support.targets import changed_bytes, children_of, has_stubs
 
 pytestmark = pytest.mark.root
 
@@ -58,6 +58,14 @@ def test_each_redis_command_gets_its_own_span(spawn, attach):
     source = (redis.program.parent / "t_list.c").read_text().splitlines()
     line = 1 + next(n for n, text in enumerate(source) if "listTypePush(lobj,c->argv[j]" in text)
     assert covtrace("report", "--who", f"t_list.c:{line}").stdout.split() == ["lpush", "rpush"]
+
+
+def test_redis_gets_stubs_for_its_hot_branches(spawn, attach):
+    redis = Redis(spawn)
+    recording = attach(redis.pid, "--branches")
+    assert redis.result(redis.load(30000))[0] > 0 and has_stubs(redis.pid)
+    recording.stop()
+    assert changed_bytes(redis.pid) == 0 and redis.send("ping") == "+PONG"
 
 
 def test_nginx_is_recorded_across_a_reload(spawn, attach, open_folder):
