@@ -231,3 +231,8 @@ bool mapping_holds_file_code(const struct mapping *mapping)
     return mapping->executable && mapping->inode && mapping->path[0] == '/' &&
            !(mapping->shared && text_starts_with(mapping->path, "/memfd:"));
 }
+
+int process_open_memory(pid_t pid)
+{
+    return process_open(process_live_thread(pid), "mem", O_RDWR);
+}

@@ -44,6 +44,9 @@ pid_t process_live_thread(pid_t pid);
 /* Opens /proc/THREAD/NAME. Fails with errno. */
 int process_open(pid_t thread, const char *name, int flags);
 
+/* For reading and writing. Unlike the others it takes a process, and finds a live thread. */
+int process_open_memory(pid_t pid);
+
 /* An stb_ds array in address order; NULL when the process is gone. */
 struct mapping *process_read_mappings(pid_t thread);
 void mappings_free(struct mapping **mappings);

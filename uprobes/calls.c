@@ -15,11 +15,6 @@ static void add_term(struct plan *plan, const struct node *node, struct plan_ter
     arrput(plan->call_terms, term);
 }
 
-static const struct node *node_around(const struct graph *graph, uint32_t address)
-{
-    return graph_from(graph, address + 1) - 1;
-}
-
 static void subtract_loops(struct plan *plan, const struct graph *graph,
                            const struct extent *extent, const struct node *first, uint32_t scope)
 {
@@ -38,7 +33,7 @@ static void add_function(struct plan *plan, const struct graph *graph,
                          const struct function_start *start)
 {
     const struct extent *extent = &graph->code->extents->all[start->extent];
-    const struct node *first = node_around(graph, start->site ?: extent->start);
+    const struct node *first = graph_around(graph, start->site ?: extent->start);
     while (first->probe == LAYOUT_NONE && !flow_ends_block(first->flow) && first->end < extent->end)
         first++;
     add_term(plan, first, term_of_node(plan, first), start->scope);
@@ -55,7 +50,7 @@ static void add_inlined(struct plan *plan, const struct graph *graph, bool *is_d
         if (is_done[point->scope] ||
             extent_find(graph->code->extents->all, point->address)->is_fragment != in_cold)
             continue;
-        const struct node *node = node_around(graph, point->address);
+        const struct node *node = graph_around(graph, point->address);
         for (uint32_t scope = point->scope; scope != LAYOUT_NONE && !is_done[scope];
              scope = layout->scopes[scope].parent) {
             is_done[scope] = true;

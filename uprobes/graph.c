@@ -9,6 +9,11 @@ struct node *graph_from(const struct graph *graph, uint32_t address)
     return graph->nodes + array_lower_bound(graph->nodes, start, address);
 }
 
+struct node *graph_around(const struct graph *graph, uint32_t address)
+{
+    return graph_from(graph, address + 1) - 1;
+}
+
 struct node *graph_at(const struct graph *graph, uint64_t address)
 {
     size_t index = array_lower_bound(graph->nodes, start, address);

@@ -27,6 +27,9 @@ void graph_deinit(struct graph *graph);
 /* The first node at or after `address`; one past the last if there is none. */
 struct node *graph_from(const struct graph *graph, uint32_t address);
 
+/* The node that holds `address`, which lies in an extent. */
+struct node *graph_around(const struct graph *graph, uint32_t address);
+
 /* The node that starts at `address`, or NULL. */
 struct node *graph_at(const struct graph *graph, uint64_t address);
 

@@ -109,7 +109,7 @@ static bool guards_faults(const struct graph *graph, const struct binary *binary
         uint64_t end = range->address + range->size;
         if (!range->size || !extent_find(graph->code->extents->all, range->address))
             continue;
-        const struct node *node = graph_from(graph, range->address + 1) - 1;
+        const struct node *node = graph_around(graph, range->address);
         while (node < &arrlast(graph->nodes) && node->end < end && node->flow != FLOW_CALL)
             node++;
         if (node->is_code && (node->flow != FLOW_CALL || node->last >= end))

@@ -16,7 +16,6 @@
 enum {
     PAGE = 4096,
     SHORT_REACH = 127,
-    BREAKPOINT = 0xcc, /* the kernel takes that byte for its own when it removes a probe */
     ROUND_LIMIT = 16,
 };
 

@@ -20,7 +20,7 @@ static void review_load(struct keeper *keeper, pid_t pid, const struct catch *ca
 {
     SCOPED(mappings_free)
     struct mapping *mappings = process_read_mappings(process_live_thread(pid));
-    SCOPED_DESCRIPTOR int memory = member_open_memory(pid);
+    SCOPED_DESCRIPTOR int memory = process_open_memory(pid);
     char magic[SELFMAG];
     array_each(mapping, mappings) {
         if (mapping->start != caught->mapped)

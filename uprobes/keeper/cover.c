@@ -1,13 +1,7 @@
 /* Brings one process in line: every module that it maps linked, and every site seen to be armed. */
-#include <fcntl.h>
 #include <linux/bpf.h>
 
 #include "uprobes/keeper/text.h"
-
-int member_open_memory(pid_t pid)
-{
-    return process_open(process_live_thread(pid), "mem", O_RDWR);
-}
 
 /* Reads the process's images anew. Returns false if a file is mapped that nobody has judged. */
 bool member_survey(struct keeper *keeper, struct member *member, bool may_ask)
@@ -49,7 +43,7 @@ void member_find_other_tracers(struct keeper *keeper, struct member *member)
             module_give_up(module, POINT_OTHER_TRACER);
             continue;
         }
-        SCOPED_DESCRIPTOR int memory = member_open_memory(member->pid);
+        SCOPED_DESCRIPTOR int memory = process_open_memory(member->pid);
         SCOPED_MEMORY uint8_t *states = text_read_states(memory, image);
         for (size_t site = 0; site < arrlenu(module->sites); site++)
             if (states[site] == SITE_TRAPS)
@@ -147,7 +141,7 @@ static int cover_image(struct keeper *keeper, struct member *member, int memory,
 int member_cover(struct keeper *keeper, struct member *member, enum arrival arrival,
                  struct error *error)
 {
-    SCOPED_DESCRIPTOR int memory = member_open_memory(member->pid);
+    SCOPED_DESCRIPTOR int memory = process_open_memory(member->pid);
     member_survey(keeper, member, true);
     member_find_other_tracers(keeper, member);
     int status = 0;
@@ -175,7 +169,7 @@ void member_audit(struct keeper *keeper, struct member *member)
 {
     if (member->pending_holds || member->starting)
         return;
-    SCOPED_DESCRIPTOR int memory = member_open_memory(member->pid);
+    SCOPED_DESCRIPTOR int memory = process_open_memory(member->pid);
     bool complete = member_survey(keeper, member, false);
     eviction_audit(member, false);
     array_each(image, member->images) {
@@ -196,7 +190,7 @@ void member_audit(struct keeper *keeper, struct member *member)
 
 void member_restore(const struct member *member)
 {
-    SCOPED_DESCRIPTOR int memory = member_open_memory(member->pid);
+    SCOPED_DESCRIPTOR int memory = process_open_memory(member->pid);
     array_each(image, member->images)
         if (image->module->ever_linked)
             restore_image(memory, image);

@@ -95,9 +95,7 @@ int eviction_clear(struct keeper *keeper, pid_t pid, pid_t held, struct error *e
 void eviction_finish(struct keeper *keeper)
 {
     SCOPED_ARRAY pid_t *tried = NULL;
-    array_each(home, keeper->homes)
-        if (*home)
-            (*home)->is_outdated = true;
+    homes_outdate(keeper);
     for (pid_t pid; (pid = homes_find_outdated(keeper, tried));) {
         arrput(tried, pid);
         struct error error;
@@ -114,7 +112,7 @@ void eviction_finish(struct keeper *keeper)
 
 void eviction_audit(struct member *member, bool is_loading)
 {
-    SCOPED_DESCRIPTOR int memory = member->tenancies ? member_open_memory(member->pid) : -1;
+    SCOPED_DESCRIPTOR int memory = member->tenancies ? process_open_memory(member->pid) : -1;
     array_each(image, member->images) {
         struct tenancy *tenancy = tenancy_of(member, image);
         for (uint32_t unit = 0; tenancy && unit < arrlenu(image->module->units->all); unit++) {

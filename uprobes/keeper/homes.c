@@ -247,6 +247,13 @@ void homes_add_thread(struct keeper *keeper, const struct member *member, bool i
     homes_make_atomic(keeper, member);
 }
 
+void homes_outdate(struct keeper *keeper)
+{
+    array_each(home, keeper->homes)
+        if (*home)
+            (*home)->is_outdated = true;
+}
+
 pid_t homes_find_outdated(struct keeper *keeper, const pid_t *tried)
 {
     each_member(member, keeper) {

@@ -44,5 +44,8 @@ void tenancy_touch_places(struct tenancy *tenancy, int memory);
 
 void tenancy_give_up(const struct tenancy *tenancy, enum point_state reason);
 
+/* Marks every home that there is now. */
+void homes_outdate(struct keeper *keeper);
+
 /* A member that lives in an outdated home and is not in `tried`, an stb_ds array; or 0. */
 pid_t homes_find_outdated(struct keeper *keeper, const pid_t *tried);

@@ -37,7 +37,7 @@ static bool revive_entry(const struct keeper *keeper, struct module *module, uin
 
 static void arm_in(struct keeper *keeper, struct member *member, uint32_t *const *revived)
 {
-    SCOPED_DESCRIPTOR int memory = member_open_memory(member->pid);
+    SCOPED_DESCRIPTOR int memory = process_open_memory(member->pid);
     /* The breakpoint would be fatal in anything that has taken the mapping's place. */
     member_survey(keeper, member, false);
     array_each(image, member->images) {

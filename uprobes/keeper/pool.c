@@ -112,7 +112,7 @@ static void retire_in(struct keeper *keeper, const struct member *member, size_t
             if (set->linked[*site] &&
                 module->sites[*site].offset - image->offset < image->end - image->start)
                 arrput(sites, *site);
-        SCOPED_DESCRIPTOR int memory = member_open_memory(member->pid);
+        SCOPED_DESCRIPTOR int memory = process_open_memory(member->pid);
         pthread_mutex_lock(&keeper->text_lock);
         text_restore(&(struct text_edit){memory, module, image->start - image->offset, sites,
                                          arrlenu(sites)});

@@ -140,7 +140,7 @@ static void close_replaced(struct keeper *keeper, struct link_set *set)
 
 static void touch_places(struct member *member)
 {
-    SCOPED_DESCRIPTOR int memory = member->tenancies ? member_open_memory(member->pid) : -1;
+    SCOPED_DESCRIPTOR int memory = member->tenancies ? process_open_memory(member->pid) : -1;
     array_each(tenancy, member->tenancies)
         tenancy_touch_places(tenancy, memory);
 }
@@ -244,9 +244,7 @@ void promotion_record_all(struct keeper *keeper)
 {
     if (take(keeper->records_all, true))
         return;
-    array_each(home, keeper->homes)
-        if (*home)
-            (*home)->is_outdated = true;
+    homes_outdate(keeper);
     /* A child that is forked meanwhile comes with an old home. */
     SCOPED_ARRAY pid_t *tried = NULL;
     for (pid_t pid; (pid = homes_find_outdated(keeper, tried));) {

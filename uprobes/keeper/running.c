@@ -64,7 +64,7 @@ int running_widen(struct keeper *keeper, const pid_t *pids, struct error *error)
         const struct member *member = family_find(keeper, *pid);
         if (!member)
             continue;
-        SCOPED_DESCRIPTOR int memory = member_open_memory(member->pid);
+        SCOPED_DESCRIPTOR int memory = process_open_memory(member->pid);
         SCOPED(mappings_free)
         struct mapping *mappings = process_read_mappings(process_live_thread(member->pid));
         for (size_t index = 0; index < size / sizeof(*threads); index++) {

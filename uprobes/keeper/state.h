@@ -205,7 +205,6 @@ int member_cover(struct keeper *keeper, struct member *member, enum arrival arri
 void member_find_other_tracers(struct keeper *keeper, struct member *member);
 void member_audit(struct keeper *keeper, struct member *member);
 void member_restore(const struct member *member);
-int member_open_memory(pid_t pid);
 
 /* family.c */
 struct member *family_find(struct keeper *keeper, pid_t pid);

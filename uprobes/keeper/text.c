@@ -5,9 +5,9 @@
 #include <sys/param.h>
 
 #include "uprobes/keeper/units.h"
+#include "uprobes/stubs/block.h"
 
 enum {
-    BREAKPOINT = 0xcc,
     TEXT_PAGE = 4096,
     NEIGHBOURS = 8,
 };

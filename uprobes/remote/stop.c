@@ -157,7 +157,7 @@ int remote_attach(struct remote **remote, const struct remote_options *options, 
 {
     SCOPED(remote_terminate) struct remote *made = memory_allocate(1, sizeof(*made));
     *made = (struct remote){.options = *options};
-    made->memory = process_open(process_live_thread(options->pid), "mem", O_RDWR);
+    made->memory = process_open_memory(options->pid);
     if (made->memory >= 0 && stop_all(made, error))
         return -1;
     if (!arrlenu(made->threads) && process_live_thread(options->pid) < 0)

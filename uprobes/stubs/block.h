@@ -8,6 +8,7 @@
 #include <stdint.h>
 
 enum {
+    BREAKPOINT = 0xcc, /* no patch may have it at a site: the kernel would take it for its own */
     STUB_JUMP_SIZE = 5,
     STUB_SHORT_JUMP_SIZE = 2,
 };

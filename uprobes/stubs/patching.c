@@ -8,7 +8,6 @@
 
 enum {
     PAGE = 4096,
-    BREAKPOINT = 0xcc,
 };
 
 /* A copy of a process's code. */

@@ -2,10 +2,6 @@
 #include "base/search.h"
 #include "uprobes/stubs/x86_writer.h"
 
-enum {
-    BREAKPOINT = 0xcc,
-};
-
 /*
  * When the kernel removes a uprobe, it overwrites a 0xcc at the site with the file's byte. Returns
  * how far the jump's target must move for it to have none there, or 0.
