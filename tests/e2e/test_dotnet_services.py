@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 from support.agents import Agent, PodContainer, eventually
 from support.commands import covtrace, wait_until
+from support.counts import read_file
 from support.coverage import check_lines, read_coverage
 from support.managed import (
     DOTNET,
@@ -105,16 +106,28 @@ def test_a_child_that_starts_later_is_armed_and_what_it_missed_is_unobserved(spa
     assert was_in_time or all(coverage.functions.values())
 
 
-def test_a_child_that_is_gone_at_once_leaves_nothing_called_not_hit(start, attach):
+def record_a_brief_child(start, attach, settings=""):
+    """The states of the functions, by title, once a child has run First and exited."""
     worker = f"{DOTNET} {build_dotnet('Worker')}"
-    script = (
-        f"sleep 300 | {worker} & read line; echo first | {worker} >/dev/null; echo gone; read line"
-    )
-    family = start("sh", "-c", script)
+    child = f"echo first | {settings} {worker} >/dev/null"
+    family = start("sh", "-c", f"sleep 300 | {worker} & read line; {child}; echo gone; read line")
     recording = attach(family.pid, "--module", "Worker.dll")
     assert family.ask("go") == "gone"
     recording.stop()
-    assert read_coverage().functions.get("Fixture.Worker::First()") is not False
+    return {each["title"]: each["state"] for each in read_file(WORKER)["functions"]}
+
+
+def test_what_a_brief_child_ran_is_never_called_not_hit(start, attach):
+    """Whether the attach comes before its assembly, after it, or after its exit."""
+    states = record_a_brief_child(start, attach)
+    for name in ("Main()", "Obey(string[])", "First()"):
+        assert states[f"Fixture.Worker.{name}"] in ("hit", "unobserved")
+
+
+def test_a_child_that_cannot_be_attached_to_leaves_all_unobserved(start, attach):
+    states = record_a_brief_child(start, attach, "DOTNET_EnableDiagnostics=0")
+    assert set(states.values()) == {"unobserved"}
+    assert "all the source is unobserved" in covtrace("report", "--format", "lcov", status=1).stderr
 
 
 def test_a_launch_attaches_to_a_child_that_lacks_its_environment(start):

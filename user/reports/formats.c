@@ -32,6 +32,14 @@ int format_find(const struct format **format, const char *name, struct error *er
     return -1;
 }
 
+static bool has_source(const struct coverage *coverage)
+{
+    array_each(file, coverage->files)
+        if (!file->is_module)
+            return true;
+    return false;
+}
+
 static bool has_watched_source(const struct coverage *coverage)
 {
     array_each(file, coverage->files)
@@ -62,10 +70,14 @@ int format_check(const struct format *format, const struct coverage *coverage, s
     if (!coverage->files)
         return fail(error, ERROR_NOTHING_TO_TRACE,
                     "there is nothing to report: the recording holds no code, or all is excluded");
-    if (format->needs != FORMAT_NEEDS_NOTHING && !has_watched_source(coverage))
+    if (format->needs != FORMAT_NEEDS_NOTHING && !has_source(coverage))
         return fail(error, ERROR_NOTHING_TO_TRACE,
                     "%s needs source files, and none was watched; record a build with debug "
                     "information, or use --format functions or drcov",
+                    format->name);
+    if (format->needs != FORMAT_NEEDS_NOTHING && !has_watched_source(coverage))
+        return fail(error, ERROR_NOTHING_TO_TRACE,
+                    "all the source is unobserved, which %s cannot show; --format table says why",
                     format->name);
     if (format->needs == FORMAT_NEEDS_LINES && !tally_watched(coverage->line_tally))
         return fail(error, ERROR_NOTHING_TO_TRACE,
