@@ -7,6 +7,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from contextlib import suppress
 from pathlib import Path
 from statistics import median
 
@@ -17,6 +18,7 @@ from support.programs import COVTRACE, ROOT, build
 from support.servers import QUIET, Nginx, Postgres, Redis
 from support.targets import Attachment, Target, spawning, status_of, traps_during
 
+os.environ["BENCHMARK"] = str(os.getpid())
 ROUNDS = int(os.environ.get("ROUNDS", 7))
 # kcov is at its best on these, and records nothing of a PIE with --skip-solibs.
 FIXED_ADDRESS = "-O2 -fno-PIE -no-pie"
@@ -28,11 +30,18 @@ def timed(work):
     return time.perf_counter() - began
 
 
+def keepers():
+    """The living keepers of this benchmark's recordings."""
+    found = subprocess.run(["pgrep", "-x", "-r", "R,S,D", "covtrace-keeper"], capture_output=True)
+    for pid in map(int, found.stdout.split()):
+        with suppress(OSError):
+            if f"BENCHMARK={os.getpid()}\0".encode() in Path(f"/proc/{pid}/environ").read_bytes():
+                yield pid
+
+
 def wait_for_keepers():
     """The links of one run close in the background, and must not slow the next."""
-    while (
-        subprocess.run(["pgrep", "-x", "-r", "R,S,D", "covtrace-keeper"], **QUIET).returncode == 0
-    ):
+    while any(keepers()):
         time.sleep(0.05)
 
 
@@ -41,14 +50,10 @@ def peak_megabytes(command):
     process = subprocess.Popen(command, **QUIET)
     peaks = {}
     while process.poll() is None:
-        keepers = subprocess.run(["pgrep", "-x", "covtrace-keeper"], capture_output=True).stdout
-        for pid in [process.pid, *map(int, keepers.split())]:
-            try:
-                peaks[pid] = int(
-                    re.search(r"VmHWM:\s+(\d+)", Path(f"/proc/{pid}/status").read_text())[1]
-                )
-            except (OSError, TypeError):
-                continue
+        for pid in [process.pid, *keepers()]:
+            with suppress(OSError, TypeError):
+                status = Path(f"/proc/{pid}/status").read_text()
+                peaks[pid] = int(re.search(r"VmHWM:\s+(\d+)", status)[1])
     return sum(peaks.values()) / 1024
 
 
