@@ -9,7 +9,7 @@ import tempfile
 from pathlib import Path
 
 import pytest
-from support.commands import covtrace, wait_until
+from support.commands import TIMEOUT, covtrace, wait_until
 from support.profiles import Profiling, Stacks, fixture, profile_command, run
 from support.programs import COVTRACE, FIXTURES
 from support.targets import children_of
@@ -290,6 +290,17 @@ def test_a_signal_to_covtrace_reaches_a_launched_command(start):
     assert Path("a.folded").exists()
 
 
+def test_a_second_signal_leaves_a_command_that_ignores_the_first(start):
+    stubborn = ("sh", "-c", "trap '' TERM; echo ready; cat")
+    launch = start(COVTRACE, "profile", "-o", "a.folded", "--", *stubborn)
+    launch.process.terminate()
+    wait_until(Path("a.folded").exists, "the profile")
+    launch.process.terminate()
+    assert launch.process.wait(TIMEOUT) == 128 + signal.SIGTERM
+    assert launch.ask("still here") == "still here"
+    launch.process.stdin.close()
+
+
 @pytest.mark.parametrize(
     ("arguments", "status", "message"),
     [
@@ -300,6 +311,7 @@ def test_a_signal_to_covtrace_reaches_a_launched_command(start):
         (("--format", "pprof", "--interval", "1s", "--", "true"), 2, "needs a file"),
         (("--off-cpu", "-F", 9, "--", "true"), 2, "takes no -F"),
         (("-o", "missing/a.html", "--", "touch", "ran"), 1, "cannot write missing/a.html"),
+        (("--ready-file", "missing/a", "--", "touch", "ran"), 1, "cannot write the ready file"),
         (("-o", "a.html", "--", "/etc/passwd"), 1, "cannot run /etc/passwd"),
     ],
 )

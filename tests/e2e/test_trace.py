@@ -28,9 +28,9 @@ def names(entry):
 
 @pytest.fixture
 def trace(spawn):
-    def begin(pid, *options):
+    def begin(pid, *options, stdout=subprocess.PIPE):
         command = (COVTRACE, "trace", "-p", pid, "--function", "helper", "--ready-file", "ready")
-        pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
+        pipes = {"stdout": stdout, "stderr": subprocess.PIPE, "text": True}
         tracer = spawn(*command, *options, **pipes)
         wait_until(lambda: Path("ready").exists() or tracer.poll() is not None, "the attach")
         assert tracer.poll() is None, tracer.stderr.read()
@@ -114,6 +114,16 @@ def test_a_reader_that_stalls_holds_nothing_up_and_one_that_leaves_ends_the_trac
     tracer.stdout.close()
     assert tracer.wait(TIMEOUT) == 0
     assert changed_bytes(target.pid) == 0
+
+
+@pytest.mark.parametrize("options", [(), ("-o", "/dev/full")])
+def test_a_trace_that_cannot_be_written_fails_and_says_why(start, trace, options):
+    target = start(fixture("callers.c"))
+    with open("/dev/full", "w") as full:
+        tracer = trace(target.pid, *options, stdout=full)
+    assert target.ask("old 1") == "1"
+    assert tracer.wait(TIMEOUT) == 1
+    assert re.search("cannot write .*: No space left", tracer.stderr.read())
 
 
 @pytest.mark.parametrize(

@@ -1,6 +1,7 @@
 /* A bounded queue of text in front of a stream. */
 #include "user/cli/backlog.h"
 
+#include <errno.h>
 #include <pthread.h>
 #include <signal.h>
 #include <string.h>
@@ -19,6 +20,7 @@ struct backlog {
     pthread_cond_t changed;
     char *waiting;
     bool is_closing;
+    int failure; /* the errno of the first write that failed */
 };
 
 /* NULL once the backlog is closing and empty. */
@@ -36,9 +38,11 @@ static void *write_all(void *context)
 {
     struct backlog *backlog = context;
     for (char *text; (text = take_waiting(backlog));) {
-        if (!ferror(backlog->stream) &&
-            (!fwrite(text, arrlenu(text), 1, backlog->stream) || fflush(backlog->stream)))
+        if (!backlog->failure &&
+            (!fwrite(text, arrlenu(text), 1, backlog->stream) || fflush(backlog->stream))) {
+            backlog->failure = errno;
             kill(getpid(), SIGPIPE);
+        }
         arrfree(text);
     }
     return NULL;
@@ -63,14 +67,16 @@ bool backlog_add(struct backlog *backlog, const char *text, size_t size)
     return fits;
 }
 
-void backlog_close(struct backlog *backlog)
+int backlog_close(struct backlog *backlog)
 {
     if (!backlog)
-        return;
+        return 0;
     pthread_mutex_lock(&backlog->lock);
     backlog->is_closing = true;
     pthread_cond_signal(&backlog->changed);
     pthread_mutex_unlock(&backlog->lock);
     pthread_join(backlog->thread, NULL);
+    int failure = backlog->failure;
     free(backlog);
+    return failure;
 }

@@ -12,5 +12,5 @@ struct backlog *backlog_open(FILE *stream);
 /* False if too much is waiting already, in which case the text is not written. */
 bool backlog_add(struct backlog *backlog, const char *text, size_t size);
 
-/* Writes the rest, and frees the backlog. NULL is allowed. */
-void backlog_close(struct backlog *backlog);
+/* Writes the rest, and frees the backlog. Returns the errno of a failed write, or 0. Takes NULL. */
+int backlog_close(struct backlog *backlog);

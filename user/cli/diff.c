@@ -5,12 +5,12 @@
 #include "user/reports/difference.h"
 
 static const char help[] =
-    "Usage: covtrace diff A B [OPTIONS]\n"
+    "Usage: covtrace diff A B [options]\n"
     "Lists the lines, functions and branches that ran in one recording and not in the other,\n"
     "and, where both have counts, what ran more often.\n"
     "\n"
     "  covtrace diff production.db tests.db           what users run and no test does\n"
-    "  covtrace diff good.db bad.db --include 'net/*' where a failing run went instead\n"
+    "  covtrace diff good.db bad.db --include net.c   where a failing run went instead\n"
     "\n"
     "What the other recording did not watch is listed apart. Where the source of a file\n"
     "differs, its functions are still compared, by name.\n"

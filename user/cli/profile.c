@@ -1,26 +1,25 @@
 /* The profile command: where a running or launched program spends its time. */
-#include <inttypes.h>
 #include <poll.h>
-#include <signal.h>
 #include <stdatomic.h>
 #include <sys/pidfd.h>
 #include <sys/resource.h>
-#include <sys/signalfd.h>
 #include <sys/stat.h>
 
 #include "base/clock.h"
 #include "base/memory.h"
 #include "base/output.h"
 #include "user/cli/cli.h"
-#include "user/profiler/formats/profile_formats.h"
+#include "user/cli/profile_notes.h"
+#include "user/cli/ready_file.h"
+#include "user/cli/signals.h"
 #include "user/recorder/launch.h"
 #include "user/runtimes/staging.h"
 
 #define SHORTEST_INTERVAL (100 * MILLISECOND)
 
 static const char help[] =
-    "Usage: covtrace profile [OPTIONS] -p PID\n"
-    "       covtrace profile [OPTIONS] -- COMMAND [ARGUMENTS...]\n"
+    "Usage: covtrace profile [options] -p PID\n"
+    "       covtrace profile [options] -- COMMAND [ARGUMENTS...]\n"
     "\n"
     "Shows where a program, its threads and its children spend their time. It needs no frame\n"
     "pointers and no restart, and ends on Ctrl-C, after -d, or when the program does.\n"
@@ -33,17 +32,17 @@ static const char help[] =
     "                                                        a file each minute, until stopped\n"
     "\n"
     "  -p, --pid PID          the process to attach to\n"
-    "  -d, --duration TIME    stop after 500ms, 30s, 5m, ...\n"
+    "  -d, --duration TIME    stop after 500ms, 30s, 5m, 2h or 7d\n"
     "  -F, --frequency HZ     samples for each second of CPU time (default 99, at most 10000)\n"
-    "  -o, --output FILE      instead of standard output; .html, .pb.gz and .folded set the "
-    "format\n"
+    "  -o, --output FILE      instead of standard output; .html, .pb.gz and .folded set the\n"
+    "                         format\n"
     "      --format NAME      top (default), folded, pprof or flamegraph\n"
     "      --interval TIME    write a profile this often, with the time in the file's name\n"
     "      --off-cpu          measure the time that threads spend waiting\n"
     "      --kernel           add the kernel's frames\n"
     "      --threads          keep processes and threads apart\n"
     "      --no-inline        use symbols alone: no inlined functions, files or lines\n"
-    "      --debug-dir DIR    look for separate debug information here too; repeats\n"
+    "      --debug-dir FOLDER also look here for debug files; repeats\n"
     "      --ready-file PATH  create this file once sampling has begun\n"
     "\n"
     ".NET methods are named as they are, and Mono's if covtrace launches the program.\n"
@@ -57,9 +56,10 @@ struct profiling {
     const char *path, *ready_file;
     const struct profile_format *format;
     struct profile profile;
-    int signals, target;      /* readable on a signal, and when the target has exited */
+    struct signals signals;
+    int target;               /* readable when it has exited */
     atomic_bool is_abandoned; /* the command could not be started: there is nothing to write */
-    bool has_failed, has_advised;
+    bool has_failed, has_advised, is_leaving;
 };
 
 /* "cpu.pb.gz" becomes "cpu-20270102T173000.123Z.pb.gz". */
@@ -91,51 +91,6 @@ static int write_profile(const struct profiling *profiling, struct error *error)
     return 0;
 }
 
-static void tell_losses(const struct profile *profile)
-{
-    for (enum stack_end end = STACK_WHOLE + 1; end < STACK_END_COUNT; end++)
-        if (profile->ends[end])
-            cli_say("%" PRIu64 " of %" PRIu64 " stacks are cut: %s", profile->ends[end],
-                    profile->total.count, profiler_explain_end(end));
-    if (profile->interval.dropped)
-        cli_say("%" PRIu64 " records were dropped because covtrace could not keep up",
-                profile->interval.dropped);
-}
-
-/* The hottest location without a name, if such code holds a twentieth of the time or more. */
-static const struct profiler_location *find_nameless(const struct profile *profile,
-                                                     enum profiler_code code)
-{
-    const struct profiler_location *found = NULL;
-    int64_t weight = 0, heaviest = 0;
-    array_each(stack, profile->stacks) {
-        const struct profiler_location *innermost = stack->locations ? *stack->locations : NULL;
-        if (innermost && innermost->code == code && !innermost->is_named &&
-            (code != PROFILER_CODE_NATIVE || *innermost->module == '/')) {
-            if (stack->total.weight > heaviest) {
-                found = innermost;
-                heaviest = stack->total.weight;
-            }
-            weight += stack->total.weight;
-        }
-    }
-    return weight >= profile->total.weight / 20 ? found : NULL;
-}
-
-static void advise(const struct profile *profile)
-{
-    const struct profiler_location *native = find_nameless(profile, PROFILER_CODE_NATIVE);
-    if (native)
-        cli_say("functions in %s have no names; install its debug symbols, or give --debug-dir",
-                native->module);
-    if (find_nameless(profile, PROFILER_CODE_GENERATED))
-        cli_say("generated code has no names without a perf map; see covtrace profile --help");
-    if (find_nameless(profile, PROFILER_CODE_KERNEL))
-        cli_say("kernel frames have no names: /proc/kallsyms needs CAP_SYSLOG");
-    if (!profile->total.count && !profile->settings.is_off_cpu)
-        cli_say("the target used too little CPU time for a sample; try -F 999, or --off-cpu");
-}
-
 static void on_sample(void *context, const struct profiler_sample *sample)
 {
     profile_add(&((struct profiling *)context)->profile, sample);
@@ -154,9 +109,9 @@ static void on_interval(void *context, const struct profiler_interval *interval)
         cli_say("%s", error.message);
         profiling->has_failed = true;
     }
-    tell_losses(&profiling->profile);
+    profile_notes_losses(&profiling->profile);
     if (!take(profiling->has_advised, true))
-        advise(&profiling->profile);
+        profile_notes_advice(&profiling->profile);
     profile_clear(&profiling->profile);
 }
 
@@ -219,76 +174,54 @@ static void raise_descriptor_limit(void)
         setrlimit(RLIMIT_NOFILE, &(struct rlimit){limit.rlim_max, limit.rlim_max});
 }
 
-static int announce(const struct profiling *profiling, struct error *error)
-{
-    if (!profiling->options.command && isatty(STDERR_FILENO))
-        cli_say("profiling process %d; press Ctrl-C to stop", profiling->options.pid);
-    SCOPED(output_deinit) struct output ready = {0};
-    return profiling->ready_file && (output_init(&ready, profiling->ready_file, error) ||
-                                     output_commit(&ready, error))
-               ? -1
-               : 0;
-}
-
 static void stop_profiler(struct profiler **profiler)
 {
     profiler_stop(*profiler);
 }
 
-/* Under nohup a hang-up stays ignored. */
-static int open_signals(void)
+/* Any signal ends the sampling, as do -d and the target's exit. False if covtrace is to leave. */
+static bool wait_for_end(struct profiling *profiling)
 {
-    static const int numbers[] = {SIGINT, SIGTERM, SIGQUIT, SIGPIPE, SIGHUP};
-    sigset_t set;
-    sigemptyset(&set);
-    for (size_t index = 0; index < COUNT_OF(numbers); index++) {
-        struct sigaction action;
-        sigaction(numbers[index], NULL, &action);
-        if (numbers[index] != SIGHUP || action.sa_handler != SIG_IGN)
-            sigaddset(&set, numbers[index]);
-    }
-    sigprocmask(SIG_BLOCK, &set, NULL);
-    return signalfd(-1, &set, SFD_CLOEXEC);
-}
-
-/*
- * Waits for a signal, the deadline or the target's exit; true for the exit. A launched command has
- * had the terminal's Ctrl-C already, and is given a signal that only covtrace got.
- */
-static bool wait_for_end(const struct profiling *profiling, int64_t deadline)
-{
-    struct pollfd ends[] = {{profiling->signals, POLLIN, 0}, {profiling->target, POLLIN, 0}};
+    int64_t deadline = profiling->duration ? clock_now() + profiling->duration : NEVER;
+    struct pollfd ends[] = {{profiling->signals.descriptor, POLLIN, 0},
+                            {profiling->target, POLLIN, 0}};
     while (poll(ends, COUNT_OF(ends), clock_timeout(deadline)) <= 0 && clock_now() < deadline)
         continue;
-    struct signalfd_siginfo info;
-    if (ends[0].revents && read(profiling->signals, &info, sizeof(info)) == sizeof(info) &&
-        profiling->options.command && info.ssi_code != SI_KERNEL && info.ssi_signo != SIGPIPE)
-        pidfd_send_signal(profiling->target, (int)info.ssi_signo, NULL, 0);
-    return ends[1].revents;
+    int command = profiling->options.command ? profiling->target : -1;
+    return !ends[0].revents || !signals_take(&profiling->signals, command);
 }
 
 static int sample(struct profiling *profiling, struct launch *launch, struct error *error)
 {
+    SCOPED(output_deinit) struct output ready = {0};
     SCOPED(stop_profiler) struct profiler *profiler = NULL;
     raise_descriptor_limit();
-    /* One left by an earlier run would say too soon that sampling has begun. */
-    struct stat status;
-    if (profiling->ready_file && !lstat(profiling->ready_file, &status) && S_ISREG(status.st_mode))
-        unlink(profiling->ready_file);
-    if (profiler_start(&profiler, &profiling->options, error))
+    if (ready_file_init(&ready, profiling->ready_file, error) ||
+        profiler_start(&profiler, &profiling->options, error))
         return -1;
-    if (announce(profiling, error) || (launch->pid && launch_release(launch, error))) {
+    if (!launch->pid && isatty(STDERR_FILENO))
+        cli_say("profiling process %d; press Ctrl-C to stop", profiling->options.pid);
+    if (ready_file_create(&ready, error) || (launch->pid && launch_release(launch, error))) {
         profiling->is_abandoned = true;
         return -1;
     }
-    wait_for_end(profiling, profiling->duration ? clock_now() + profiling->duration : NEVER);
+    profiling->is_leaving = !wait_for_end(profiling);
     return 0;
+}
+
+static void profiling_deinit(struct profiling *profiling)
+{
+    signals_deinit(&profiling->signals);
+    guard_close(&profiling->target);
 }
 
 int command_profile(int count, char **arguments, struct error *error)
 {
+    SCOPED(profiling_deinit)
     struct profiling profiling = {
-        .options = {.on_sample = on_sample, .on_interval = on_interval, .context = &profiling}};
+        .options = {.on_sample = on_sample, .on_interval = on_interval, .context = &profiling},
+        .signals.descriptor = -1,
+        .target = -1};
     int first = parse(&profiling, count, arguments, error);
     SCOPED_ARRAY char *const *debug_folders = profiling.options.debug_folders;
     if (first < 0)
@@ -303,11 +236,11 @@ int command_profile(int count, char **arguments, struct error *error)
         profiling.options.pid = launch.pid;
         profiling.options.command = launch.path;
     }
-    SCOPED_DESCRIPTOR int signals = profiling.signals = open_signals();
-    SCOPED_DESCRIPTOR int target = profiling.target = pidfd_open(profiling.options.pid, 0);
-    if (sample(&profiling, &launch, error))
+    profiling.target = pidfd_open(profiling.options.pid, 0);
+    if (signals_init(&profiling.signals, error) || sample(&profiling, &launch, error))
         return -1;
-    while (launch.pid && target >= 0 && !wait_for_end(&profiling, NEVER))
-        continue;
+    if (launch.pid &&
+        (profiling.is_leaving || !signals_await_command(&profiling.signals, profiling.target)))
+        return signals_status(&profiling.signals);
     return (launch.pid ? launch_wait(&launch) : EXIT_SUCCESS) ?: profiling.has_failed;
 }

@@ -15,13 +15,13 @@ enum {
 };
 
 static const char help[] =
-    "Usage: covtrace report [FILE...] [OPTIONS]\n"
+    "Usage: covtrace report [FILE...] [options]\n"
     "Reports on recordings, merged if there are several. The default is covtrace.db.\n"
     "It needs neither root nor the program.\n"
     "\n"
     "  covtrace report                                a table of files\n"
     "  covtrace report --format functions             each function, and whether it ran\n"
-    "  covtrace report --format source --include db.c one file, line by line\n"
+    "  covtrace report --format source --include a.c  one file, line by line\n"
     "  covtrace report --format html                  a page to browse, in covtrace.html\n"
     "  covtrace report --format lcov -o lcov.info     for genhtml, editors and CI\n"
     "  covtrace report prod/*.db --never-run          dead code, largest first\n"

@@ -2,16 +2,15 @@
 #include "user/cli/session.h"
 
 #include <poll.h>
-#include <signal.h>
 #include <string.h>
 #include <sys/param.h>
 #include <sys/pidfd.h>
-#include <sys/signalfd.h>
 
 #include "base/clock.h"
 #include "base/memory.h"
-#include "base/output.h"
 #include "user/cli/detach.h"
+#include "user/cli/ready_file.h"
+#include "user/cli/signals.h"
 #include "user/cli/view.h"
 #include "user/control/control.h"
 
@@ -36,7 +35,7 @@ struct run {
     struct view *view;
     struct output ready;
     int64_t stop_at, command_exited_at;
-    int signal; /* the last that covtrace got */
+    struct signals signals;
     bool armed, stopping;
 };
 
@@ -81,48 +80,13 @@ static int complete_options(struct session *session, char **command, struct erro
     return 0;
 }
 
-/* Under nohup a hang-up stays ignored. A closed pipe shows as a failed write. */
-static int catch_signals(void)
-{
-    sigset_t signals;
-    sigemptyset(&signals);
-    sigaddset(&signals, SIGINT);
-    sigaddset(&signals, SIGTERM);
-    sigaddset(&signals, SIGQUIT);
-    sigaddset(&signals, SIGPIPE);
-    struct sigaction hang_up;
-    if (sigaction(SIGHUP, NULL, &hang_up) == 0 && hang_up.sa_handler != SIG_IGN)
-        sigaddset(&signals, SIGHUP);
-    sigprocmask(SIG_BLOCK, &signals, NULL);
-    return signalfd(-1, &signals, SFD_CLOEXEC);
-}
-
-/*
- * A launched command decides what a signal means, and its way out is worth recording. The terminal
- * has sent it Ctrl-C already; a signal that only covtrace got is passed on, the first time.
- */
-static void on_signal(struct run *run)
-{
-    struct signalfd_siginfo info;
-    if (read(run->sources[SOURCE_SIGNALS].fd, &info, sizeof(info)) != sizeof(info))
-        return;
-    int command = run->armed ? run->sources[SOURCE_COMMAND].fd : -1;
-    if (command >= 0 && info.ssi_code == SI_KERNEL)
-        return;
-    if (command >= 0 && !run->signal && info.ssi_signo != SIGPIPE)
-        pidfd_send_signal(command, (int)info.ssi_signo, NULL, 0);
-    else
-        run->stopping = true;
-    run->signal = (int)info.ssi_signo;
-}
-
 static int on_armed(struct run *run, struct error *error)
 {
     const struct session *session = run->session;
     run->armed = true;
     run->sources[SOURCE_PHASE].fd = covtrace_phase_descriptor(run->recording, COVTRACE_ENDED);
     run->stop_at = session->duration ? clock_now() + session->duration : NEVER;
-    if (run->ready.stream && output_commit(&run->ready, error))
+    if (ready_file_create(&run->ready, error))
         return -1;
     view_clear(run->view);
     if (session->detach) {
@@ -139,7 +103,7 @@ static void on_command_exit(struct run *run)
 {
     close(take(run->sources[SOURCE_COMMAND].fd, -1));
     run->command_exited_at = clock_now();
-    run->stopping |= run->signal != 0;
+    run->stopping |= run->signals.last != 0;
 }
 
 static void mention_orphans(struct run *run)
@@ -162,7 +126,8 @@ static int supervise(struct run *run, struct error *error)
         if (!run->armed && run->status.phase == COVTRACE_RECORDING && on_armed(run, error))
             return -1;
         if (run->sources[SOURCE_SIGNALS].revents)
-            on_signal(run);
+            run->stopping |=
+                signals_take(&run->signals, run->armed ? run->sources[SOURCE_COMMAND].fd : -1);
         if (run->sources[SOURCE_COMMAND].revents)
             on_command_exit(run);
         if (run->sources[SOURCE_CONTROL].revents)
@@ -188,15 +153,10 @@ static int begin(struct run *run, struct error *error)
 {
     const struct session *session = run->session;
     struct covtrace_error *public_error = (struct covtrace_error *)error;
-    /* One left by an earlier run would say too soon that the probes are armed. */
-    if (session->ready_file) {
-        if (output_init(&run->ready, session->ready_file, error))
-            return fail(error, ERROR_BAD_INPUT, "cannot write the ready file %s: %m",
-                        session->ready_file);
-        if (run->ready.temporary)
-            unlink(session->ready_file);
-    }
-    run->sources[SOURCE_SIGNALS].fd = catch_signals();
+    if (ready_file_init(&run->ready, session->ready_file, error) ||
+        signals_init(&run->signals, error))
+        return -1;
+    run->sources[SOURCE_SIGNALS].fd = run->signals.descriptor;
     if (covtrace_open(&run->recording, &session->options, public_error) ||
         (session->consumer &&
          covtrace_add_consumer(run->recording, session->consumer, NULL, public_error)))
@@ -216,16 +176,10 @@ static int begin(struct run *run, struct error *error)
 /* A recording that ends before its command leaves it to finish, unless a signal says to go. */
 static int wait_for_command(struct run *run)
 {
-    if (run->signal && run->stopping && run->sources[SOURCE_COMMAND].fd >= 0)
-        return 128 + run->signal;
-    run->armed = true;
-    run->stopping = false;
-    struct pollfd sources[] = {run->sources[SOURCE_SIGNALS], run->sources[SOURCE_COMMAND]};
-    while (sources[1].fd >= 0 && poll(sources, COUNT_OF(sources), -1) > 0 && !sources[1].revents) {
-        on_signal(run);
-        if (run->stopping)
-            return 128 + run->signal;
-    }
+    int command = run->sources[SOURCE_COMMAND].fd;
+    if ((run->signals.last && run->stopping && command >= 0) ||
+        !signals_await_command(&run->signals, command))
+        return signals_status(&run->signals);
     return covtrace_wait_for_command(run->recording);
 }
 
@@ -239,7 +193,7 @@ static int conclude(struct run *run, struct error *error)
     if (failed)
         return -1;
     /* A command may come and go between two looks at the phase. */
-    if (!run->armed && !run->stopping && run->ready.stream && output_commit(&run->ready, error))
+    if (!run->armed && !run->stopping && ready_file_create(&run->ready, error))
         return -1;
     session->conclude(run->recording, session->context);
     return session->options.command && !session->detach ? wait_for_command(run) : 0;
@@ -251,14 +205,17 @@ static void run_deinit(struct run *run)
     covtrace_close(run->recording);
     view_destroy(run->view);
     output_deinit(&run->ready);
-    guard_close(&run->sources[SOURCE_SIGNALS].fd);
+    signals_deinit(&run->signals);
     guard_close(&run->sources[SOURCE_COMMAND].fd);
 }
 
 int session_run(struct session *session, char **command, struct error *error)
 {
     SCOPED(run_deinit)
-    struct run run = {.session = session, .status.size = sizeof(run.status), .stop_at = NEVER};
+    struct run run = {.session = session,
+                      .status.size = sizeof(run.status),
+                      .stop_at = NEVER,
+                      .signals.descriptor = -1};
     for (size_t source = 0; source < SOURCE_COUNT; source++)
         run.sources[source] = (struct pollfd){-1, POLLIN, 0};
     if (complete_options(session, command, error))

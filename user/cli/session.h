@@ -36,6 +36,25 @@ int session_parse_avoid(const char *text, void *value, struct error *error);
         "avoid", 0, session_parse_avoid, &(session).options.avoid                                  \
     }
 
+/* Their help, but for --stacks, whose meaning depends on the command. */
+#define SESSION_HELP                                                                               \
+    "\n"                                                                                           \
+    "What to watch (a GLOB's * also matches /, and options that take one repeat):\n"               \
+    "  -p, --pid PID            attach to this process and its children\n"                         \
+    "      --module GLOB        programs and libraries, by path or file name; by default the\n"    \
+    "                           program, and those outside the system's folders\n"                 \
+    "      --include GLOB       source paths to keep; by default all but the toolchain's\n"        \
+    "      --exclude GLOB       source paths to leave out\n"                                       \
+    "      --no-follow          leave child processes out\n"                                       \
+    "      --debug-dir FOLDER   also look here for debug files; repeats\n"                         \
+    "\n"                                                                                           \
+    "When and how:\n"                                                                              \
+    "  -d, --duration TIME      stop after 500ms, 30s, 5m, 2h or 7d\n"                             \
+    "      --ready-file PATH    create it once every probe is armed\n"                             \
+    "      --timeout TIME       for the whole attach (60s)\n"                                      \
+    "      --avoid FEATURE      do without file-links, uprobe-multi, pid-filter or "               \
+    "forced-writes\n"
+
 /* `command` ends with NULL, and is empty for an attach. Returns the exit status, or -1. */
 int session_run(struct session *session, char **command, struct error *error);
 

@@ -1,4 +1,5 @@
 /* The trace command: a live stream of function entries. */
+#include <errno.h>
 #include <inttypes.h>
 #include <jansson.h>
 
@@ -22,23 +23,12 @@ static const char help[] =
     "  sudo covtrace trace -p 4242 --module 'libc.so*' --function fsync --stacks\n"
     "  sudo covtrace trace --function 'main.*' --format json -o calls.json -- ./app\n"
     "\n"
-    "Options (a GLOB's * also matches /, and those that take one repeat):\n"
+    "What to print:\n"
     "      --function GLOB      functions to trace, by linker name or readable name\n"
     "      --stacks             show each call's stack\n"
     "      --limit N            calls reported in a second (1000)\n"
     "      --format text|json   json is one object on each line\n"
-    "  -o, --output FILE        instead of standard output; it appears when the trace ends\n"
-    "  -p, --pid PID            attach to this process and its children\n"
-    "  -d, --duration TIME      stop after 500ms, 30s, 5m, 2h or 7d\n"
-    "      --module GLOB        programs and libraries, by path or file name; by default the\n"
-    "                           program, and those outside the system's folders\n"
-    "      --include GLOB       source paths to keep\n"
-    "      --exclude GLOB       source paths to leave out\n"
-    "      --no-follow          leave child processes out\n"
-    "      --debug-dir FOLDER   also look here for debug files\n"
-    "      --ready-file PATH    create it once every probe is armed\n"
-    "      --timeout TIME       for the whole attach (60s)\n"
-    "      --avoid FEATURE      do without file-links, uprobe-multi, pid-filter or forced-writes\n";
+    "  -o, --output FILE        instead of standard output; it appears at the end\n" SESSION_HELP;
 
 typedef void entry_writer(FILE *stream, const struct covtrace_method *method,
                           const struct covtrace_moment *moment);
@@ -126,10 +116,12 @@ static void on_entry(void *context, const struct covtrace_method *method,
 static void conclude(struct covtrace *recording, void *context)
 {
     struct trace *trace = context;
-    backlog_close(take(trace->backlog, NULL));
+    errno = backlog_close(take(trace->backlog, NULL));
     /* A reader such as head may leave when it has seen enough. */
-    if (trace->output.stream != stdout)
+    if (!errno)
         output_commit(&trace->output, &trace->failure);
+    else if (errno != EPIPE)
+        (void)fail_errno(&trace->failure, "cannot write %s", trace->output.path);
     struct covtrace_status status = {.size = sizeof(status)};
     covtrace_status(recording, &status);
     cli_say("traced %" PRIu64 " call%s", trace->written, trace->written == 1 ? "" : "s");
