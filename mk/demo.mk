@@ -1,7 +1,7 @@
 # A first look: covtrace attached to a small program that is already running.
 
 .PHONY: demo
-demo: $(BUILD)/covtrace $(BUILD)/shop ## attach to a running demo program and show its coverage
+demo: all $(BUILD)/shop ## attach to a running demo program and show its coverage
 	@examples/demo $(BUILD)
 
 $(BUILD)/shop: examples/shop.c | $$(AFTER_DEPS)

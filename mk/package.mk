@@ -1,9 +1,9 @@
-# Installing and packaging. The manual page and the completions are made from each command's --help.
+# Installing and packaging. The references and the completions are made from each command's --help.
 
 PREFIX ?= /usr/local
 ZSH_COMPLETIONS ?= $(PREFIX)/share/zsh/site-functions
 COMMANDS := $(shell grep -o '{"[a-z-]*", command_' user/cli/main.c | cut -d '"' -f 2)
-REFERENCES := $(addprefix $(BUILD)/packaging/,manual bash zsh)
+REFERENCES := $(addprefix $(BUILD)/packaging/,manual markdown bash zsh)
 SHARE = $(DESTDIR)$(PREFIX)/share
 
 all: $(REFERENCES)
@@ -13,16 +13,20 @@ $(BUILD)/packaging/help: $(BUILD)/covtrace
 	for command in $(COMMANDS); do echo "@COMMAND $$command"; $< $$command --help || exit; done > $@
 
 $(REFERENCES): $(BUILD)/packaging/%: packaging/%.awk packaging/%.in packaging/help.awk \
-		$(BUILD)/packaging/help
-	awk -v version=$(VERSION) -f packaging/help.awk -f $< packaging/$*.in $(@D)/help > $@
+		packaging/topics.txt $(BUILD)/packaging/help
+	awk -v version=$(VERSION) -f packaging/help.awk -f $< packaging/$*.in $(@D)/help \
+		packaging/topics.txt > $@
 
-.PHONY: install deb
+.PHONY: reference install deb
+reference: $(BUILD)/packaging/markdown ## write docs/commands.md from each command's --help
+	cp $< docs/commands.md
+
 install: all ## install the command, the library and the manuals under DESTDIR and PREFIX
 	install -D $(BUILD)/covtrace $(DESTDIR)$(PREFIX)/bin/covtrace
 	install -D -m 644 $(BUILD)/packaging/manual $(SHARE)/man/man1/covtrace.1
 	install -D -m 644 $(BUILD)/packaging/bash $(SHARE)/bash-completion/completions/covtrace
 	install -D -m 644 $(BUILD)/packaging/zsh $(DESTDIR)$(ZSH_COMPLETIONS)/_covtrace
-	install -D -m 644 -t $(SHARE)/doc/covtrace $(wildcard README.md) CHANGELOG.md LICENSE \
+	install -D -m 644 -t $(SHARE)/doc/covtrace README.md CHANGELOG.md LICENSE \
 		packaging/copyright
 	install -D -m 644 -t $(SHARE)/doc/covtrace/docs docs/*.md
 	install -D -m 644 -t $(SHARE)/doc/covtrace/docs/images docs/images/*

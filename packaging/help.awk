@@ -1,9 +1,12 @@
-# Reads the --help of every command, for the scripts that write the manual page and completions.
+# Reads the --help of every command, for the scripts that write the references and completions.
 #
 # The input is a template, then the texts, each after a line "@COMMAND name". A text has lines of
 # usage, paragraphs, headings that end in a colon, indented examples, and rows of options.
 # For each command C in 1..commands, item I in 1..items[C] has a kind[C, I] and a text[C, I].
 # An option also has a letter, a name and a value, which is the placeholder of its argument.
+#
+# What holds for all commands follows, after lines "@TOPIC title". Topic T in 1..topics has a
+# title[T], and rows R in 1..rows[T] of a term[T, R] and, two spaces or more on, a meaning[T, R].
 
 FNR == NR {
     template[++template_lines] = $0
@@ -13,6 +16,17 @@ FNR == NR {
 $1 == "@COMMAND" {
     command[++commands] = $2
     last = ""
+    next
+}
+
+$1 == "@TOPIC" {
+    title[++topics] = substr($0, 8)
+    next
+}
+
+topics && match($0, /  +/) {
+    term[topics, ++rows[topics]] = substr($0, 1, RSTART - 1)
+    meaning[topics, rows[topics]] = substr($0, RSTART + RLENGTH)
     next
 }
 
@@ -82,6 +96,27 @@ function argument(option,    words) {
     }
     gsub(/\||, | or /, " ", words)
     return "=" words
+}
+
+# Cuts a block of examples into example[1..N] and caption[1..N], and returns N. A caption stands
+# two spaces or more after its command, or on the next row.
+function split_examples(block, example, caption,    count, row, index_, gap, found) {
+    count = split(block, row, "\n")
+    for (index_ = 1; index_ <= count; index_++) {
+        if (row[index_] ~ /^ /) {
+            caption[found] = trimmed(row[index_])
+            continue
+        }
+        gap = match(row[index_], /  +/)
+        example[++found] = gap ? substr(row[index_], 1, gap - 1) : row[index_]
+        caption[found] = gap ? trimmed(substr(row[index_], gap)) : ""
+    }
+    return found
+}
+
+# The list of the other commands, which says less than their own sections in a reference.
+function lists_commands(number, index_) {
+    return text[number, index_] ~ /^Other commands/ || text[number, index_ - 1] ~ /^Other commands/
 }
 
 # The words that a command takes in place of files, from a usage such as "status|mark NAME|stop".

@@ -5,6 +5,7 @@ import os
 import pty
 import re
 import select
+import shutil
 import subprocess
 from pathlib import Path
 
@@ -62,6 +63,27 @@ def test_the_version_is_the_same_everywhere():
     assert re.search(r"^## (\S+)", (ROOT / "CHANGELOG.md").read_text(), re.M)[1] == version
     assert f"Version: {version}\n" in (BUILD / "lib/pkgconfig/covtrace.pc").read_text()
     assert f'"covtrace {version}"' in (REFERENCES / "manual").read_text()
+
+
+@pytest.mark.parametrize("command", COMMANDS)
+def test_the_help_names_the_options_that_the_command_parses(command):
+    source = (ROOT / f"user/cli/{command}.c").read_text()
+    for shared in re.findall(r"\b([A-Z]+)\w*_OPTIONS\(", source):
+        source += (ROOT / f"user/cli/{shared.lower()}.h").read_text()
+    rows = re.findall(r"""\{[\s\\]*"([a-z0-9-]+)", (?:0|'(.)'),\s+(\w+),\s+&""", source)
+    assert {f"--{name}" for name, _, _ in rows} == options_of(command)
+    text = covtrace(command, "--help").stdout
+    for name, letter, parser in rows:
+        shown = re.search(rf"^ {{1,8}}(?:-(.), |--.*, )?--{name}\b(?!-)( \S)?", text, re.M)
+        assert (shown[1] or "", bool(shown[2])) == (letter, parser != "NULL"), name
+
+
+def test_the_command_reference_is_what_the_help_says():
+    written = (ROOT / "docs/commands.md").read_text()
+    assert written == (REFERENCES / "markdown").read_text(), "run make reference"
+    for command in COMMANDS:
+        section = written.split(f"\n## {command}\n")[1].split("\n## ")[0]
+        assert set(re.findall(r"^\| `(?:-., )?(--[\w-]+)", section, re.M)) == options_of(command)
 
 
 @pytest.mark.parametrize("command", COMMANDS)
@@ -145,6 +167,17 @@ def test_make_install_obeys_prefix_and_destdir():
 
 @pytest.mark.root
 @managed.needs_dotnet
+def test_an_installed_covtrace_records_dotnet_without_its_build_folder():
+    make("install", f"PREFIX={Path.cwd()}")
+    shutil.copytree(managed.build_dotnet("Features").parent, "app")
+    Path("dotnet").mkdir()
+    hide = 'mount --bind "$1" dotnet && mount -t tmpfs none "$2" && shift 2 && exec "$@"'
+    hidden = ("unshare", "-m", "sh", "-c", hide, "sh", managed.DOTNET_ROOT, BUILD)
+    output(*hidden, "bin/covtrace", "--", "dotnet/dotnet", "app/Features.dll")
+    assert re.search(r"hit +\S*Main\(", output("bin/covtrace", "report", "--format", "functions"))
+
+
+@pytest.mark.root
 def test_the_debian_package_installs_and_records():
     make("deb")
     version = covtrace("--version").stdout.split()[1]
@@ -161,7 +194,5 @@ def test_the_debian_package_installs_and_records():
     program = Path("root/usr/bin/covtrace").resolve()
     output(program, "--", build("reports/closures.cpp"))
     assert re.search(r"hit +main\b", output(program, "report", "--format", "functions"))
-    output(program, "--", managed.DOTNET, managed.build_dotnet("Features"))
-    assert re.search(r"hit +\S*Main\(", output(program, "report", "--format", "functions"))
     output(*dpkg, "--purge", "covtrace", stderr=subprocess.DEVNULL)
     assert not program.exists()
