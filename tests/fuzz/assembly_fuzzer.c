@@ -24,8 +24,7 @@ static void check_rewritten(const struct rewritten *rewritten)
     bool is_sound = cil_read_body(&body, reader_make(rewritten->body, rewritten->size));
     assert(is_sound);
     size_t end = 0;
-    cil_each(instruction, &body)
-    {
+    cil_each(instruction, &body) {
         for (uint32_t path = 1; path <= instruction.target_count; path++)
             assert(cil_target(&instruction, path) <= reader_left(&body.code));
         end = instruction.end;

@@ -195,8 +195,7 @@ static void add_lines(struct planner *planner, bool is_state_machine)
     while (!first->line)
         first++;
     uint32_t current = is_kept(planner, first) ? arrlenu(planner->layout->points) : LAYOUT_NONE;
-    cil_each(instruction, &planner->body)
-    {
+    cil_each(instruction, &planner->body) {
         bool starts_line = false;
         for (; next < end && next->offset < instruction.end; next++) {
             bool is_at_start = next->offset == instruction.offset;

@@ -221,6 +221,7 @@ const struct managed_point *tracked_method(const struct tracked *assembly, uint3
 
 void tracked_give_up(const struct tracked *assembly, uint32_t flags, enum point_state reason)
 {
-    list_each(method, assembly->lists[LIST_METHODS]) if ((method->flags & flags) == flags)
-        assembly->reasons[method->slot] = reason;
+    list_each(method, assembly->lists[LIST_METHODS])
+        if ((method->flags & flags) == flags)
+            assembly->reasons[method->slot] = reason;
 }

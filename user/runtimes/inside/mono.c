@@ -194,8 +194,8 @@ static void on_image_loaded(void *context, mono_image *image)
         link_track(&agent.link, (uintptr_t)image, 0, mono_image_get_filename(image));
     if (!assembly)
         return;
-    list_each(branch, assembly->lists[LIST_BRANCH_POINTS]) assembly->reasons[branch->slot] =
-        POINT_NOT_REWRITTEN;
+    list_each(branch, assembly->lists[LIST_BRANCH_POINTS])
+        assembly->reasons[branch->slot] = POINT_NOT_REWRITTEN;
     if (assembly->lists[LIST_BRANCH_POINTS].count)
         link_ask(&agent.link, MANAGED_NOTE, 0, 0,
                  "Mono counts no branches, so they are unobserved");

@@ -143,8 +143,7 @@ static void put_code(struct writer *writer)
     put_entry(writer);
     uint32_t end = 0;
     bool follows_tail_call = false;
-    cil_each(instruction, &writer->body)
-    {
+    cil_each(instruction, &writer->body) {
         const struct managed_point *point = next_at(&writer->points, instruction.offset);
         /* Nothing may come between a tail call and its ret, so the call gets a ret of its own. */
         if (point && follows_tail_call)

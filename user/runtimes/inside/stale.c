@@ -175,7 +175,8 @@ static void mark_running(const struct profiler *profiler, uintptr_t function)
         if (other != owner &&
             !((owner->options & MANAGED_INLINES_OTHERS) && (other->options & MANAGED_PRECOMPILED)))
             continue;
-        list_each(copy, copies) mark_method(other, copy->inlinee);
+        list_each(copy, copies)
+            mark_method(other, copy->inlinee);
         if (owner->options & MANAGED_INLINING_UNKNOWN)
             tracked_give_up(other, METHOD_MAY_BE_INLINED, POINT_ALREADY_RUNNING);
     }
