@@ -41,6 +41,7 @@ static __always_inline __u32 *begin_notice(struct notice *notice, enum notice_ki
     notice->thread = local_thread_id(task);
     notice->flags = *flags;
     notice->address = BPF_CORE_READ(registers, ip);
+    notice->time = bpf_ktime_get_ns();
     return flags;
 }
 

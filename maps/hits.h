@@ -80,6 +80,7 @@ enum notice_kind {
 /* Something that happened to a member. A held one goes to the `holds` ring as well. */
 struct notice {
     __u64 address; /* the thread's next instruction */
+    __u64 time;    /* monotonic nanoseconds */
     struct file_key file;
     __u32 kind;
     __u32 pid;
@@ -121,7 +122,7 @@ struct thread_registers {
 _Static_assert(sizeof(struct slot) * SLOTS_PER_PAGE == 4096, "slots fill a page");
 _Static_assert(sizeof(struct hit_counters) == 80, "fixed layout");
 _Static_assert(sizeof(struct retire_request) == 24, "fixed layout");
-_Static_assert(sizeof(struct notice) == 56, "fixed layout");
+_Static_assert(sizeof(struct notice) == 64, "fixed layout");
 _Static_assert(sizeof(struct entry_event) == 40, "fixed layout");
 _Static_assert(sizeof(struct trap_context) == 32, "fixed layout");
 _Static_assert(sizeof(struct thread_registers) == 24, "fixed layout");

@@ -28,6 +28,7 @@ enum verb {
     VERB_ADD_PROCESS, /* to the keeper a command; from it, news that the process has joined */
     VERB_COLLECT,     /* a command: what stubs have counted is to be in the buffer */
     VERB_RUNTIME,     /* a process is loading a managed runtime */
+    VERB_GAP,         /* a process ran unwatched until now; `text` is the cause */
     VERB_NOTE,
     VERB_FAIL,
     VERB_CLOSE,
@@ -107,6 +108,9 @@ struct request {
             uint32_t flags;               /* enum member_flags */
             uint32_t from_start, failure; /* in the echo, where `text` is the failure's message */
         } add_process;
+        struct {
+            int64_t length;
+        } gap;
         struct {
             uint32_t kind;
         } fail; /* `text` is the message */

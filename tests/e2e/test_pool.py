@@ -1,9 +1,11 @@
 """Pooled recordings: replicas come and go, and share one plan."""
 
+import ctypes
 import os
 import signal
 import sqlite3
 from collections import namedtuple
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
@@ -16,6 +18,7 @@ from support.targets import changed_bytes
 pytestmark = pytest.mark.root
 Status = namedtuple("Status", "processes probes traps samples")
 BEFORE_EXEC = 1
+PTRACE_SEIZE = 0x4206
 PLANS = "SELECT count(*) FROM modules WHERE path LIKE '%/app/server'"
 
 
@@ -120,6 +123,20 @@ def test_an_exec_that_came_first_is_not_called_watched(spawn, start):
     assert starts() == [False]
     functions = read_coverage().functions
     assert functions["main"] and functions["first"] and not functions["second"]
+
+
+def test_an_exec_that_cannot_be_held_is_a_gap(spawn, start):
+    make_image("image", build("server.c"))
+    pool = Pool(start)
+    container = Container(spawn, "debugged")
+    with ThreadPoolExecutor(1) as debugger:
+        seize = debugger.submit(ctypes.CDLL(None).ptrace, PTRACE_SEIZE, container.pid, None, None)
+        assert seize.result() == 0
+        pool.launch(container)
+        wait_until(lambda: pool.status().processes, "the late attach")
+    pool.client.finish()
+    assert starts() == [False]
+    assert "in 1 gap: a process could not be held" in covtrace("report").stdout
 
 
 def test_other_code_under_the_same_build_id_gets_its_own_plan(spawn, start):

@@ -14,6 +14,7 @@ CREATE TABLE recording(began, ended, finished);
 CREATE TABLE modules(id INTEGER PRIMARY KEY, path, identity, origin, level, layout);
 CREATE TABLE results(module INTEGER PRIMARY KEY, hits, reasons, stacks, edges, counts);
 CREATE TABLE processes(host, name, pid, count, began, ended, watched, from_start);
+CREATE TABLE gaps(host, cause, began, ended);
 CREATE TABLE notes(text);
 CREATE TABLE spans(id INTEGER PRIMARY KEY, name);
 CREATE TABLE span_groups(id INTEGER PRIMARY KEY, runs);

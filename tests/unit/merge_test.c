@@ -1,4 +1,5 @@
 /* Merging does not depend on order, and the view never says "not hit" of what was not watched. */
+#include "base/clock.h"
 #include "tests/unit/recordings.h"
 
 enum {
@@ -163,11 +164,44 @@ static void a_stray_line_neither_stretches_a_function_nor_lists_another_as_dead(
     assert_null(strstr(dead, "inlined"));
 }
 
+static void gaps_are_kept_once_and_stated_first(UNUSED_STATE)
+{
+    struct recording days[] = {run_of("x", 1, LEVEL_LINE, "H."), run_of("x", 1, LEVEL_LINE, "H.")};
+    gaps_add(&days[0].gaps, "one", "it was down", 10 * SECOND, 12 * SECOND);
+    gaps_add(&days[1].gaps, "one", "it was down", 10 * SECOND, 15 * SECOND);
+    gaps_add(&days[1].gaps, "two", "it was down", 10 * SECOND, 11 * SECOND);
+    SCOPED(recording_deinit) struct recording week = merged(days[0], days[1]);
+    format_writer *writers[] = {write_table, write_functions, write_never_run, write_source,
+                                write_markdown};
+    for (size_t index = 0; index < COUNT_OF(writers); index++) {
+        SCOPED_MEMORY char *text = report_text(&week, writers[index], NULL);
+        const char *warning = strstr(text, "This recording has gaps");
+        assert_true(warning && warning < strchr(text, '\n'));
+        assert_non_null(strstr(text, "6.0 s, in 2 gaps: it was down"));
+    }
+    SCOPED_MEMORY char *json = report_text(&week, write_json, NULL);
+    assert_non_null(strstr(json, "\"caveats\":[\"the recording has 2 gaps of up to 5.0 s"));
+    assert_non_null(strstr(json, "\"cause\":\"it was down\",\"began\":10000,\"ended\":15000}"));
+}
+
+static void a_long_list_of_gaps_shrinks_and_hides_none(UNUSED_STATE)
+{
+    SCOPED(gaps_free) struct gap *gaps = NULL;
+    for (int64_t number = 0; number < 300; number++)
+        gaps_add(&gaps, "one", "late", number * number * 2, number * number * 2 + 1);
+    assert_int_equal(arrlenu(gaps), 100);
+    assert_int_equal(gaps[0].began, 0);
+    assert_int_equal(gaps[0].ended, 200 * 200 * 2 + 1);
+    assert_int_equal(gaps[1].began, 201 * 201 * 2);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(merging_is_commutative),
         cmocka_unit_test(merging_is_associative),
+        cmocka_unit_test(gaps_are_kept_once_and_stated_first),
+        cmocka_unit_test(a_long_list_of_gaps_shrinks_and_hides_none),
         cmocka_unit_test(one_build_merges_point_by_point),
         cmocka_unit_test(what_a_filter_left_out_is_unobserved),
         cmocka_unit_test(a_run_without_lines_vouches_only_for_functions_that_never_ran),

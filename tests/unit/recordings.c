@@ -1,6 +1,8 @@
 /* Made-up recordings for the tests of the store and the reports. */
 #include "tests/unit/recordings.h"
 
+#include "base/clock.h"
+
 #include <string.h>
 
 #include "user/store/merge.h"
@@ -143,6 +145,11 @@ struct recording random_recording(unsigned seed)
         .from_start = rand_r(&seed) % 2,
     };
     arrput(recording.processes, process);
+    for (int count = rand_r(&seed) % 4; count; count--) {
+        int64_t began = rand_r(&seed) % 10 * SECOND;
+        gaps_add(&recording.gaps, process.host, rand_r(&seed) % 2 ? "down" : "late", began,
+                 began + rand_r(&seed) % 4 * SECOND);
+    }
     arrput(recording.notes, string_format("note %d", rand_r(&seed) % 3));
     return recording;
 }

@@ -136,6 +136,8 @@ void arrival_handle(struct keeper *keeper, const struct catch *caught)
         }
     } else {
         arm(keeper, caught);
+        if (!caught->in_time && is_joining(keeper, &caught->notice))
+            pool_tell_gap(keeper, &caught->notice);
         if (!keeper->armed && !keeper->stopping && caught->notice.kind == NOTICE_EXEC)
             attach_finish(keeper);
     }

@@ -53,6 +53,13 @@ void pool_welcome(struct keeper *keeper, pid_t pid, bool in_time)
     tell_recorder(keeper, pid);
 }
 
+/* The process may have ended before it was armed, and then this is all that is known of it. */
+void pool_tell_gap(struct keeper *keeper, const struct notice *exec)
+{
+    struct request request = {.verb = VERB_GAP, .gap = {clock_now() - (int64_t)exec->time}};
+    keeper_tell(keeper, &request, "a process could not be held at its start until it was armed");
+}
+
 /* Takes back an enrolment that came too late for the exec. */
 static void withdraw(struct keeper *keeper, pid_t pid)
 {

@@ -233,6 +233,7 @@ int running_widen(struct keeper *keeper, const pid_t *pids, struct error *error)
 void pool_add(struct keeper *keeper, struct request *command);
 struct member *pool_admit(struct keeper *keeper, pid_t pid, uint32_t flags);
 void pool_welcome(struct keeper *keeper, pid_t pid, bool in_time);
+void pool_tell_gap(struct keeper *keeper, const struct notice *exec);
 void pool_release(struct keeper *keeper, const struct member *member);
 void pool_tend(struct keeper *keeper);
 

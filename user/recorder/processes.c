@@ -85,10 +85,20 @@ void processes_end(struct covtrace *recorder, uint32_t id)
         arrput(recorder->gone, process);
 }
 
+void processes_add_gap(struct covtrace *recorder, const char *cause, int64_t length)
+{
+    struct utsname system;
+    uname(&system);
+    int64_t now = clock_wall();
+    gaps_add(&recorder->recording.gaps, system.nodename, cause, now - length, now);
+    recorder->unsaved = true;
+}
+
 /* After a reset no start-up has been watched. */
 void processes_restart(struct covtrace *recorder)
 {
     processes_free(&recorder->gone);
+    gaps_free(&recorder->recording.gaps);
     for (ptrdiff_t index = 0; index < hmlen(recorder->live); index++) {
         recorder->live[index].value.began = recorder->recording.began;
         recorder->live[index].value.from_start = false;

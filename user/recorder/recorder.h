@@ -181,6 +181,7 @@ void tallies_deinit(struct watched *watched);
 /* processes.c: all need the lock. */
 uint32_t processes_begin(struct covtrace *recorder, pid_t pid, const char *name, bool from_start);
 void processes_end(struct covtrace *recorder, uint32_t id);
+void processes_add_gap(struct covtrace *recorder, const char *cause, int64_t length);
 void processes_restart(struct covtrace *recorder);
 void processes_publish(struct covtrace *recorder);
 void processes_deinit(struct covtrace *recorder);

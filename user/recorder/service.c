@@ -213,6 +213,9 @@ static void on_news(struct exchange *exchange)
     case VERB_RUNTIME:
         runtimes_expect(recorder, request->track_process.pid);
         break;
+    case VERB_GAP:
+        processes_add_gap(recorder, request->text, request->gap.length);
+        break;
     case VERB_NOTE:
         recorder_note(recorder, "%s", request->text);
         break;

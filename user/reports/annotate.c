@@ -112,6 +112,7 @@ int write_source(FILE *stream, const struct coverage *coverage, struct error *er
     (void)error;
     struct listing listing = {.stream = stream,
                               .in_colour = isatty(fileno(stream)) && !getenv("NO_COLOR")};
+    print_gaps(stream, coverage->recording);
     array_each(file, coverage->files)
         if (tally_total(file->line_tally))
             print_file(listing, file);

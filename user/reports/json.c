@@ -191,6 +191,17 @@ static json_t *json_processes(const struct recording *recording)
     return processes;
 }
 
+static json_t *json_gaps(const struct recording *recording)
+{
+    json_t *gaps = json_array();
+    array_each(gap, recording->gaps)
+        json_array_append_new(gaps, json_pack("{sosososo}", "host", json_text(gap->host), "cause",
+                                              json_text(gap->cause), "began",
+                                              json_milliseconds(gap->began), "ended",
+                                              json_milliseconds(gap->ended)));
+    return gaps;
+}
+
 static json_t *json_reasons(void)
 {
     json_t *reasons = json_object();
@@ -204,12 +215,13 @@ static json_t *json_heading(const struct coverage *coverage)
     const struct recording *recording = coverage->recording;
     char **caveats = coverage_caveats(coverage);
     json_t *heading = json_pack(
-        "{sssi sbsoso sosb soso sososo so}", "format", "covtrace", "version", JSON_REPORT_VERSION,
+        "{sssi sbsoso sosb sososo sososo so}", "format", "covtrace", "version", JSON_REPORT_VERSION,
         "finished", recording->finished, "began", json_milliseconds(recording->began), "ended",
         json_milliseconds(recording->ended), "root", json_text(coverage->root),
         "changed_lines_only", coverage->is_patch, "modules", json_modules(coverage), "processes",
-        json_processes(recording), "notes", json_texts(recording->notes), "caveats",
-        json_texts(caveats), "reasons", json_reasons(), "totals",
+        json_processes(recording), "gaps", json_gaps(recording), "notes",
+        json_texts(recording->notes), "caveats", json_texts(caveats), "reasons", json_reasons(),
+        "totals",
         json_totals(coverage->line_tally, coverage->function_tally, coverage->branch_tally));
     strings_free(caveats);
     return heading;

@@ -30,19 +30,32 @@ static void print_tallies(FILE *stream, const struct coverage *coverage, struct 
 }
 
 /* In a code span nothing is markup, and only these two characters could end it. */
-static void print_name(FILE *stream, const struct covered_file *file)
+static void print_code(FILE *stream, const char *text)
 {
-    SCOPED_MEMORY char *name = string_copy(file->name);
-    for (char *at = name; (at = strpbrk(at, "`|"));)
+    SCOPED_MEMORY char *copy = string_copy(text);
+    for (char *at = copy; (at = strpbrk(at, "`|"));)
         *at = '?';
-    fprintf(stream, "`%s`", name);
+    fprintf(stream, "`%s`", copy);
+}
+
+static void quote_gaps(FILE *stream, const struct recording *recording)
+{
+    char **sentences = describe_gaps(recording);
+    if (sentences)
+        fprintf(stream, "> **%s**\n", *sentences);
+    for (size_t index = 1; index < arrlenu(sentences); index++) {
+        fputs("> - ", stream);
+        print_code(stream, sentences[index]);
+        fputs(index + 1 < arrlenu(sentences) ? "\n" : "\n\n", stream);
+    }
+    strings_free(sentences);
 }
 
 static void print_file(FILE *stream, const struct coverage *coverage,
                        const struct covered_file *file)
 {
     fputs("| ", stream);
-    print_name(stream, file);
+    print_code(stream, file->name);
     fputs(phrase_source(file).text, stream);
     print_tallies(stream, coverage, file->line_tally, file->function_tally, file->branch_tally);
     print_ranges(stream, "", file->lines.begin, file->lines.end, POINT_NOT_HIT, MOST_RANGES);
@@ -55,7 +68,7 @@ static void print_busiest(FILE *stream, const struct coverage *coverage)
     if (!line)
         return;
     fprintf(stream, "\nThe busiest line, %u of ", line->number);
-    print_name(stream, &coverage->files[line->file]);
+    print_code(stream, coverage->files[line->file].name);
     fprintf(stream, ", ran %s.\n", phrase_runs(line->count, "time").text);
 }
 
@@ -66,6 +79,7 @@ int write_markdown(FILE *stream, const struct coverage *coverage, struct error *
         fputs("### Coverage\n\nThis change touches no line of recorded code.\n", stream);
         return 0;
     }
+    quote_gaps(stream, coverage->recording);
     fprintf(stream, "### Coverage: %s of %s%s\n\n",
             phrase_percent(coverage->lines ? coverage->line_tally : coverage->function_tally).text,
             coverage->is_patch ? "changed " : "", coverage->lines ? "lines" : "functions");

@@ -98,6 +98,7 @@ static void print_entries(FILE *stream, struct entry *entries, const char *noun)
 int write_never_run(FILE *stream, const struct coverage *coverage, struct error *error)
 {
     (void)error;
+    print_gaps(stream, coverage->recording);
     if (!any_watched_from_start(coverage->recording))
         fputs("No process was watched from its start, so start-up code is among what follows.\n",
               stream);

@@ -37,6 +37,7 @@ static void print_tally(const struct table *table, int width, struct tally tally
 
 static struct table start_table(FILE *stream, const struct coverage *coverage)
 {
+    print_gaps(stream, coverage->recording);
     struct table table = {
         .stream = stream,
         .coverage = coverage,

@@ -3,6 +3,7 @@
 
 #include <stdarg.h>
 #include <string.h>
+#include <sys/param.h>
 
 #include "base/clock.h"
 #include "base/text.h"
@@ -155,6 +156,55 @@ bool any_watched_from_start(const struct recording *recording)
     return false;
 }
 
+#define GAP_WARNING "code that ran only in a gap reads as not hit"
+
+char **describe_gaps(const struct recording *recording)
+{
+    struct {
+        char *key;
+        size_t count;
+        double seconds;
+    } *causes = NULL;
+    array_each(gap, recording->gaps) {
+        if (shgeti(causes, gap->cause) < 0)
+            shputs(causes, (__typeof__(*causes)){.key = gap->cause});
+        ptrdiff_t index = shgeti(causes, gap->cause);
+        causes[index].count++;
+        causes[index].seconds += (double)(gap->ended - gap->began) / SECOND;
+    }
+    char **sentences = NULL;
+    if (causes)
+        arrput(sentences, string_copy("This recording has gaps, and " GAP_WARNING ":"));
+    for (ptrdiff_t index = 0; index < shlen(causes); index++) {
+        SCOPED_MEMORY char *cause = text_printable(causes[index].key);
+        arrput(sentences,
+               string_format("%s, in %s: %s", phrase_duration(causes[index].seconds).text,
+                             phrase_count(causes[index].count, "gap").text, cause));
+    }
+    shfree(causes);
+    return sentences;
+}
+
+void print_gaps(FILE *stream, const struct recording *recording)
+{
+    char **sentences = describe_gaps(recording);
+    array_each(sentence, sentences)
+        fprintf(stream, "%s%s\n", sentence == sentences ? "" : "  ", *sentence);
+    if (sentences)
+        fputc('\n', stream);
+    strings_free(sentences);
+}
+
+static char *gap_caveat(const struct gap *gaps)
+{
+    int64_t longest = 0;
+    array_each(gap, gaps)
+        longest = MAX(longest, gap->ended - gap->began);
+    return string_format("the recording has %s of up to %s, and " GAP_WARNING,
+                         phrase_count(arrlenu(gaps), "gap").text,
+                         phrase_duration((double)longest / SECOND).text);
+}
+
 struct finding {
     size_t count;
     const char *example;
@@ -185,6 +235,8 @@ char **coverage_caveats(const struct coverage *coverage)
         find(&changed, file, is_source && file->status == SOURCE_CHANGED);
     }
     char **caveats = NULL;
+    if (coverage->recording->gaps)
+        arrput(caveats, gap_caveat(coverage->recording->gaps));
     if (coverage->is_patch && !arrlenu(coverage->files))
         arrput(caveats, string_format(
                             "the patch adds no line of recorded code; its paths are taken from %s/",

@@ -43,6 +43,12 @@ void print_ranges(FILE *stream, const char *prefix, const struct covered_line *b
 
 bool any_watched_from_start(const struct recording *recording);
 
+/* A sentence that introduces the gaps and one for each cause, as an stb_ds array; NULL for none. */
+char **describe_gaps(const struct recording *recording);
+
+/* Prints those, and an empty line. A report for people begins with it. */
+void print_gaps(FILE *stream, const struct recording *recording);
+
 /* What a reader must know before trusting the figures, as an stb_ds array of sentences. */
 char **coverage_caveats(const struct coverage *coverage);
 

@@ -186,5 +186,6 @@ void recording_merge(struct recording *whole, struct recording *part)
         arrput(modules, add_module(whole, module));
     span_set_merge(&whole->spans, &part->spans, modules);
     merge_processes(whole, part);
+    gaps_merge(&whole->gaps, &part->gaps);
     merge_notes(whole, part);
 }

@@ -126,6 +126,14 @@ static bool read_process(struct loader *loader, sqlite3_stmt *row)
     return true;
 }
 
+static bool read_gap(struct loader *loader, sqlite3_stmt *row)
+{
+    struct gap gap = {column_text(loader, row, 0), column_text(loader, row, 1),
+                      sqlite3_column_int64(row, 2), sqlite3_column_int64(row, 3)};
+    arrput(loader->recording->gaps, gap);
+    return gap.began >= 0 && gap.ended >= gap.began;
+}
+
 static bool read_note(struct loader *loader, sqlite3_stmt *row)
 {
     arrput(loader->recording->notes, column_text(loader, row, 0));
@@ -178,6 +186,8 @@ static const char *read_tables(struct loader *loader)
     if (!read_table(loader, "processes",
                     "host, name, pid, count, began, ended, watched, from_start", read_process))
         return "processes";
+    if (!read_table(loader, "gaps", "host, cause, began, ended", read_gap))
+        return "gaps";
     if (!read_table(loader, "notes", "text", read_note))
         return "notes";
     if (!read_table(loader, "spans", "id, name", read_span))

@@ -42,6 +42,7 @@ void recording_deinit(struct recording *recording)
         free(process->name);
     }
     arrfree(recording->processes);
+    gaps_free(&recording->gaps);
     strings_free(recording->notes);
     span_set_deinit(&recording->spans);
     *recording = (struct recording){0};

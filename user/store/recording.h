@@ -3,6 +3,7 @@
 
 #include "symbolize/layout.h"
 #include "user/store/counts.h"
+#include "user/store/gaps.h"
 #include "user/store/spans.h"
 
 struct recorded_frame {
@@ -64,6 +65,7 @@ struct recording {
     bool finished;        /* false in a checkpoint */
     struct recorded_module *modules;
     struct recorded_process *processes;
+    struct gap *gaps;
     char **notes; /* sentences for the summary: what was left out or lost, and the remedy */
     struct span_set spans; /* as read from the store; the recorder uses store_writer_add_span() */
 };

@@ -33,6 +33,7 @@ static const char schema[] =
     " edges BLOB, counts BLOB);"
     "CREATE TABLE processes(host TEXT, name TEXT, pid INTEGER, count INTEGER, began INTEGER,"
     " ended INTEGER, watched INTEGER, from_start INTEGER);"
+    "CREATE TABLE gaps(host TEXT, cause TEXT, began INTEGER, ended INTEGER);"
     "CREATE TABLE notes(text TEXT);"
     "CREATE TABLE spans(id INTEGER PRIMARY KEY, name TEXT);"
     "CREATE TABLE span_groups(id INTEGER PRIMARY KEY, runs BLOB);";
@@ -126,7 +127,8 @@ static void put_spans(struct store_writer *writer, const struct span_set *spans)
 static void put_recording(struct store_writer *writer, const struct recording *recording,
                           bool finished)
 {
-    execute(writer, "BEGIN; DELETE FROM recording; DELETE FROM processes; DELETE FROM notes");
+    execute(writer, "BEGIN; DELETE FROM recording; DELETE FROM processes; DELETE FROM gaps;"
+                    "DELETE FROM notes");
     insert(writer, "recording", {.number = recording->began}, {.number = recording->ended},
            {.number = finished});
     put_modules(writer, recording->modules);
@@ -135,6 +137,9 @@ static void put_recording(struct store_writer *writer, const struct recording *r
                {.number = process->pid}, {.number = process->count}, {.number = process->began},
                {.number = process->ended}, {.number = process->watched},
                {.number = process->from_start});
+    array_each(gap, recording->gaps)
+        insert(writer, "gaps", {.text = gap->host}, {.text = gap->cause}, {.number = gap->began},
+               {.number = gap->ended});
     array_each(note, recording->notes)
         insert(writer, "notes", {.text = *note});
     put_spans(writer, &writer->spans);

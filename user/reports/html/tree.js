@@ -111,7 +111,8 @@ class Overview {
   }
 
   showNotes() {
-    const notes = [...report.caveats, ...report.notes];
+    const gaps = new Set(report.gaps.map(gap => `Gap: ${gap.cause}`));
+    const notes = [...report.caveats, ...gaps, ...report.notes];
     if (!report.finished) notes.unshift("This is a checkpoint: the recording had not finished.");
     const box = byId("notes");
     box.hidden = !notes.length;
