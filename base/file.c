@@ -3,11 +3,23 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <linux/magic.h>
 #include <linux/openat2.h>
+#include <stdbool.h>
 #include <sys/stat.h>
+#include <sys/statfs.h>
 #include <sys/syscall.h>
 
 #include "base/memory.h"
+
+/* These pass for regular files, but reading one may wait for ever, or use its content up. */
+static bool is_kernel_file(int descriptor)
+{
+    struct statfs system;
+    return !fstatfs(descriptor, &system) &&
+           (system.f_type == PROC_SUPER_MAGIC || system.f_type == SYSFS_MAGIC ||
+            system.f_type == TRACEFS_MAGIC || system.f_type == DEBUGFS_MAGIC);
+}
 
 int file_open_regular(int folder, const char *path, uint64_t resolve)
 {
@@ -17,12 +29,13 @@ int file_open_regular(int folder, const char *path, uint64_t resolve)
     struct stat status;
     if (handle < 0 || fstat(handle, &status))
         return -1;
-    if (!S_ISREG(status.st_mode)) {
+    if (!S_ISREG(status.st_mode) || is_kernel_file(handle)) {
         errno = S_ISDIR(status.st_mode) ? EISDIR : EINVAL;
         return -1;
     }
     SCOPED_MEMORY char *link = string_format("/proc/self/fd/%d", handle);
-    return open(link, O_RDONLY | O_CLOEXEC);
+    /* Without O_NONBLOCK, an owner who holds a lease on the file could keep this waiting. */
+    return open(link, O_RDONLY | O_NONBLOCK | O_CLOEXEC);
 }
 
 int file_open_in_root(int root, const char *path)
@@ -63,4 +76,14 @@ char *file_read(int descriptor, size_t limit, size_t *size)
     }
     errno = EFBIG;
     return NULL;
+}
+
+int file_explain(const char *path, size_t limit, struct error *error)
+{
+    if (errno == EINVAL)
+        return fail(error, ERROR_BAD_INPUT, "cannot read %s: it is not a regular file", path);
+    if (errno == EFBIG)
+        return fail(error, ERROR_TOO_LARGE, "cannot read %s: it is over the limit of %zu MiB", path,
+                    limit >> 20);
+    return fail_errno(error, "cannot read %s", path);
 }

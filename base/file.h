@@ -4,9 +4,11 @@
 #include <stddef.h>
 #include <stdint.h>
 
+#include "base/error.h"
+
 /*
- * Opens `path` for reading if it is a regular file; a device or FIFO is never opened (EINVAL).
- * `resolve` holds openat2's RESOLVE_ flags.
+ * Opens `path` for reading if it is a regular file. A device, a FIFO or a file of /proc or /sys is
+ * never opened (EINVAL). `resolve` holds openat2's RESOLVE_ flags.
  */
 int file_open_regular(int folder, const char *path, uint64_t resolve);
 
@@ -18,3 +20,7 @@ int file_open_path_in_root(int root, const char *path, int flags);
 
 /* Reads to the end and adds a NUL. More than `limit` bytes is EFBIG. `size` may be NULL. */
 char *file_read(int descriptor, size_t limit, size_t *size);
+
+/* Fails with the reason, from errno, for which `path` could not be opened or read within `limit`.
+ */
+int file_explain(const char *path, size_t limit, struct error *error);

@@ -10,6 +10,7 @@ static inline int thread_start(pthread_t *thread, void *(*run)(void *context), v
 {
     sigset_t all, previous;
     sigfillset(&all);
+    sigdelset(&all, SIGBUS); /* a fault that is blocked passes its handler by, and kills */
     pthread_sigmask(SIG_SETMASK, &all, &previous);
     int cause = pthread_create(thread, NULL, run, context);
     pthread_sigmask(SIG_SETMASK, &previous, NULL);

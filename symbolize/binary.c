@@ -16,6 +16,7 @@ struct binary {
     char *path;
     char **debug_folders;
     struct elf_file file;
+    struct allowance *allowance;
     GElf_Phdr *segments; /* the PT_LOADs */
     uint64_t link_base;
     char *identity;
@@ -23,6 +24,12 @@ struct binary {
     struct debug_files debug;
     struct symbol *symbols;
 };
+
+static int explain_excess(const char *path, const char *excess, struct error *error)
+{
+    return fail(error, ERROR_TOO_LARGE, "%s is over a limit: %s; leave it out with --module", path,
+                excess);
+}
 
 static int explain_foreign_file(int descriptor, const char *path, struct error *error)
 {
@@ -78,10 +85,13 @@ int binary_open(struct binary **binary, int descriptor, const struct binary_opti
     if (copy < 0)
         return fail_errno(error, "cannot open %s", options->path);
     if (!elf_file_init(&file, copy))
-        return explain_foreign_file(descriptor, options->path, error);
+        return file.excess ? explain_excess(options->path, file.excess, error)
+                           : explain_foreign_file(descriptor, options->path, error);
 
     struct binary *opened = memory_allocate(1, sizeof(*opened));
     opened->file = file;
+    opened->allowance = memory_allocate(1, sizeof(*opened->allowance));
+    allowance_grant(opened->allowance, file.inflated_size);
     opened->path = string_copy(options->path);
     array_each(folder, options->debug_folders)
         arrput(opened->debug_folders, string_copy(*folder));
@@ -105,9 +115,31 @@ void binary_close(struct binary *binary)
     arrfree(binary->symbols);
     arrfree(binary->segments);
     strings_free(binary->debug_folders);
+    free(binary->allowance);
     free(binary->identity);
     free(binary->path);
     free(binary);
+}
+
+bool binary_has_changed(const struct binary *binary)
+{
+    return elf_file_has_changed(&binary->file) || elf_file_has_changed(&binary->debug.separate) ||
+           elf_file_has_changed(&binary->debug.shared);
+}
+
+struct allowance *binary_allowance(const struct binary *binary)
+{
+    return binary->allowance;
+}
+
+int binary_check(const struct binary *binary, struct error *error)
+{
+    if (binary_has_changed(binary))
+        return fail(error, ERROR_BAD_INPUT,
+                    "%s or its debug file changed while it was being read; try again",
+                    binary->path);
+    const char *excess = binary->allowance->excess;
+    return excess ? explain_excess(binary->path, excess, error) : 0;
 }
 
 const char *binary_identity(struct binary *binary)
@@ -125,9 +157,11 @@ const char *binary_identity(struct binary *binary)
 
 static const struct debug_files *debug_files(struct binary *binary)
 {
-    if (!binary->has_searched)
+    if (!take(binary->has_searched, true)) {
         debug_files_init(&binary->debug, &binary->file, &binary->options);
-    binary->has_searched = true;
+        allowance_grant(binary->allowance,
+                        binary->debug.separate.inflated_size + binary->debug.shared.inflated_size);
+    }
     return &binary->debug;
 }
 

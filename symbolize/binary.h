@@ -5,6 +5,7 @@
 #include <stdint.h>
 
 #include "base/error.h"
+#include "symbolize/allowance.h"
 #include "symbolize/elf_file.h"
 
 struct binary;
@@ -21,6 +22,14 @@ struct binary_options {
 int binary_open(struct binary **binary, int descriptor, const struct binary_options *options,
                 struct error *error);
 void binary_close(struct binary *binary);
+
+/* Whether the file, or one that holds its debug information, has been written to since. */
+bool binary_has_changed(const struct binary *binary);
+
+struct allowance *binary_allowance(const struct binary *binary);
+
+/* Fails if what has been read cannot be relied on: a file changed, or a limit stopped a parser. */
+int binary_check(const struct binary *binary, struct error *error);
 
 /* The build id in hex, or a hash of the content when there is none. */
 const char *binary_identity(struct binary *binary);

@@ -20,12 +20,15 @@ struct identity {
     bool *saw_mismatch;
 };
 
+/* The limit that stopped one candidate is remembered past the others. */
 static bool try_file(struct elf_file *file, int descriptor, debug_file_test *test,
                      const void *wanted)
 {
+    const char *excess = file->excess;
     if (elf_file_init(file, descriptor) && test(file, wanted))
         return true;
     elf_file_deinit(file);
+    file->excess = file->excess ?: excess;
     return false;
 }
 
@@ -115,7 +118,10 @@ static bool find_separate(struct debug_files *debug, Elf *program,
         add_linked_paths(&paths, options->path, link ? link : usual);
     if (find_file(&debug->separate, options, paths, &identity))
         return true;
-    if (saw_mismatch)
+    if (debug->separate.excess)
+        debug->problem =
+            string_format("its debug file is over a limit: %s", debug->separate.excess);
+    else if (saw_mismatch)
         debug->problem = string_copy("its debug file is from another build");
     return false;
 }

@@ -28,7 +28,7 @@ static const void *walk_children(struct walk *walk, Dwarf_Die *parent, uint32_t 
 /* Leaves the entry's ranges in `scratch`, counted from the module's base. */
 static void read_ranges(struct walk *walk, Dwarf_Die *die)
 {
-    if (!dwarf_unit_ranges(walk->unit, die, &walk->scratch))
+    if (!dwarf_unit_ranges(walk->unit, die, walk->map->allowance, &walk->scratch))
         walk->is_corrupt = walk->is_stopped = true;
     array_each(range, walk->scratch) {
         range->start -= walk->tables->link_base;
@@ -164,6 +164,8 @@ static int next_sibling(const struct walk *walk, Dwarf_Die *die, const uint8_t *
 static const void *walk_children(struct walk *walk, Dwarf_Die *parent, uint32_t copy)
 {
     Dwarf_Die child = {0};
+    if (walk->depth == DEPTH_LIMIT)
+        allowance_refuse(walk->map->allowance, "its DWARF nests more than 1,024 deep");
     int result = walk->depth < DEPTH_LIMIT ? dwarf_child(parent, &child) : -1;
     if (result > 0)
         return NULL;
@@ -202,11 +204,13 @@ static void walk_split_unit(struct walk *walk, struct dwarf_unit *skeleton,
         walk_unit(walk, skeleton);
         return;
     }
+    allowance_grant(walk->map->allowance, file.inflated_size);
     struct dwarf_names names = {.tables = walk->tables, .skeleton = &skeleton->die};
     struct dwarf_names *outer = take(walk->names, &names);
     walk_unit(walk, &split);
     dwarf_names_finish(&names);
     walk->names = outer;
+    walk->is_corrupt |= elf_file_has_changed(&file);
 }
 
 bool dwarf_copies_read(struct line_tables *tables, const struct binary *binary,

@@ -89,7 +89,7 @@ uint32_t dwarf_names_function(struct dwarf_names *names, Dwarf_Die *die)
         name = inherited_string(origin, DW_AT_name) ?: "";
         arrput(names->plain_names, ((struct plain_name){index, origin}));
     }
-    struct source_function function = {string_copy(name),
+    struct source_function function = {string_copy(allowance_spend_text(map->allowance, name)),
                                        .definition = read_definition(names, origin)};
     arrput(map->functions, function);
     hmput(names->origins, key, index);
@@ -132,7 +132,9 @@ static void qualify(const struct dwarf_names *names, Dwarf_Die die, char **name)
         const char *unnamed =
             dwarf_tag(&die) == DW_TAG_namespace ? "(anonymous namespace)" : "{unnamed}";
         SCOPED_MEMORY char *inner = *name;
-        *name = string_format("%s::%s", inherited_string(die, DW_AT_name) ?: unnamed, inner);
+        const char *outer = inherited_string(die, DW_AT_name) ?: unnamed;
+        *name = string_format("%s::%s", allowance_spend_text(names->tables->map->allowance, outer),
+                              inner);
     }
 }
 

@@ -8,9 +8,6 @@
 #include "symbolize/debug_search.h"
 #include "symbolize/paths.h"
 
-/* Of one entry. Real ones have a few; the bound keeps entries that share a corrupt list cheap. */
-#define RANGE_LIMIT 16384
-
 void dwarf_sections_init(struct dwarf_sections *sections, Dwarf *dwarf)
 {
     Elf *elf = dwarf_getelf(dwarf);
@@ -194,9 +191,10 @@ bool dwarf_unit_open_split(struct dwarf_unit *split, struct elf_file *file,
     return holds_entry(entries, &split->die);
 }
 
-static bool read_old_list(struct reader list, uint64_t base, struct dwarf_range **ranges)
+static bool read_old_list(struct reader list, uint64_t base, struct allowance *allowance,
+                          struct dwarf_range **ranges)
 {
-    for (size_t count = 0; count < RANGE_LIMIT; count++) {
+    while (allowance_spend(allowance, sizeof(**ranges))) {
         uint64_t start = reader_u64(&list), end = reader_u64(&list);
         if (!start && !end)
             return !list.failed;
@@ -214,10 +212,10 @@ static uint64_t read_list_address(const struct dwarf_unit *unit, struct reader *
 }
 
 static bool read_list(const struct dwarf_unit *unit, struct reader list,
-                      struct dwarf_range **ranges)
+                      struct allowance *allowance, struct dwarf_range **ranges)
 {
     uint64_t base = unit->base_address;
-    for (size_t count = 0; count < RANGE_LIMIT; count++) {
+    while (allowance_spend(allowance, sizeof(**ranges))) {
         uint8_t kind = reader_u8(&list);
         if (kind == DW_RLE_end_of_list || kind > DW_RLE_start_length)
             return kind == DW_RLE_end_of_list && !list.failed;
@@ -240,7 +238,8 @@ static bool read_list(const struct dwarf_unit *unit, struct reader list,
     return false;
 }
 
-bool dwarf_unit_ranges(const struct dwarf_unit *unit, Dwarf_Die *die, struct dwarf_range **ranges)
+bool dwarf_unit_ranges(const struct dwarf_unit *unit, Dwarf_Die *die, struct allowance *allowance,
+                       struct dwarf_range **ranges)
 {
     array_clear(*ranges);
     Dwarf_Attribute attribute;
@@ -256,10 +255,12 @@ bool dwarf_unit_ranges(const struct dwarf_unit *unit, Dwarf_Die *die, struct dwa
         return true;
     uint64_t value = attribute_value(unit, &attribute);
     if (unit->version < 5)
-        return read_old_list(reader_from(unit->range_lists, value), unit->base_address, ranges);
+        return read_old_list(reader_from(unit->range_lists, value), unit->base_address, allowance,
+                             ranges);
     if (attribute.form != DW_FORM_rnglistx)
-        return read_list(unit, reader_from(unit->range_lists, value), ranges);
+        return read_list(unit, reader_from(unit->range_lists, value), allowance, ranges);
     struct reader slot = reader_from(unit->range_offsets, value * unit->offset_size);
     uint64_t offset = reader_unsigned(&slot, unit->offset_size);
-    return !slot.failed && read_list(unit, reader_from(unit->range_offsets, offset), ranges);
+    return !slot.failed &&
+           read_list(unit, reader_from(unit->range_offsets, offset), allowance, ranges);
 }

@@ -44,7 +44,8 @@ bool dwarf_unit_open_split(struct dwarf_unit *split, struct elf_file *file,
                            struct dwarf_unit *skeleton, const struct binary *binary);
 
 /* Replaces the stb_ds array's content with the entry's ranges, empty ones too. False if corrupt. */
-bool dwarf_unit_ranges(const struct dwarf_unit *unit, Dwarf_Die *die, struct dwarf_range **ranges);
+bool dwarf_unit_ranges(const struct dwarf_unit *unit, Dwarf_Die *die, struct allowance *allowance,
+                       struct dwarf_range **ranges);
 
 /* An entry's own attribute, or NULL or 0. Neither ever looks in another entry or file. */
 const char *dwarf_own_string(Dwarf_Die *die, unsigned name);

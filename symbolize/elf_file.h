@@ -3,6 +3,7 @@
 
 #include <elfutils/libdw.h>
 #include <gelf.h>
+#include <sys/stat.h>
 
 #include "base/reader.h"
 
@@ -10,6 +11,10 @@ struct elf_file {
     Elf *elf;     /* NULL when closed */
     Dwarf *dwarf; /* NULL until elf_file_load_dwarf() succeeds */
     int descriptor;
+    struct stat status;     /* when it was opened */
+    uint64_t inflated_size; /* of the file, and of its compressed sections besides */
+    struct truncation_guard *guard;
+    const char *excess; /* the limit for which it was refused, as a clause; or NULL */
 };
 
 struct elf_section {
@@ -17,11 +22,14 @@ struct elf_section {
     struct reader data; /* decompressed */
 };
 
-/* Takes over `descriptor`, which may be -1. False unless it is a 64-bit x86 ELF file. */
+/* Takes over `descriptor`, which may be -1. False unless it is x86-64 ELF within the limits. */
 bool elf_file_init(struct elf_file *file, int descriptor);
 
 /* Harmless on a zeroed or closed file. */
 void elf_file_deinit(struct elf_file *file);
+
+/* Whether it has been written to since it was opened: what was read may then be any mixture. */
+bool elf_file_has_changed(const struct elf_file *file);
 
 bool elf_file_load_dwarf(struct elf_file *file);
 

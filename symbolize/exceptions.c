@@ -46,15 +46,17 @@ static uint64_t read_pointer(struct cursor *cursor, uint8_t encoding)
     return (encoding & 0x70) == DW_EH_PE_pcrel ? here + value : value - cursor->link_base;
 }
 
-static void read_landing_pads(struct exceptions *exceptions, struct cursor table,
-                              const struct exception_frame *frame)
+static void read_landing_pads(struct exceptions *exceptions, const struct binary *binary,
+                              struct cursor table, const struct exception_frame *frame)
 {
     uint64_t base = read_pointer(&table, reader_u8(&table.bytes)) ?: frame->address;
     if (reader_u8(&table.bytes) != DW_EH_PE_omit)
         reader_uleb(&table.bytes); /* the way to the types */
     uint8_t encoding = reader_u8(&table.bytes);
     struct reader sites = reader_slice(&table.bytes, reader_uleb(&table.bytes));
-    for (uint64_t end = 0; reader_left(&sites);) {
+    size_t cost = sizeof(*exceptions->landing_pads) + sizeof(*exceptions->guarded);
+    for (uint64_t end = 0;
+         reader_left(&sites) && allowance_spend(binary_allowance(binary), cost);) {
         uint64_t start = read_number(&sites, encoding), size = read_number(&sites, encoding);
         uint64_t pad = read_number(&sites, encoding);
         reader_uleb(&sites); /* the action */
@@ -110,7 +112,7 @@ static void read_frame(struct exceptions *exceptions, const struct binary *binar
         return;
     uint64_t table = read_pointer(&entry, conventions->table_encoding);
     if (table)
-        read_landing_pads(exceptions, cursor_at(binary, table), &frame);
+        read_landing_pads(exceptions, binary, cursor_at(binary, table), &frame);
 }
 
 /* A file without section headers still has the segment through which the unwinder finds it. */

@@ -44,7 +44,11 @@ static void add_region(struct extents *extents, const struct binary *binary, uin
 {
     uint64_t start = link_address - binary_link_base(binary);
     struct reader bytes = binary_bytes_at(binary, start);
-    if (size && size <= reader_left(&bytes) && start < EXTENT_LIMIT && size < EXTENT_LIMIT - start)
+    if (!size || size > reader_left(&bytes))
+        return;
+    if (start >= EXTENT_LIMIT || size >= EXTENT_LIMIT - start)
+        allowance_refuse(binary_allowance(binary), "it has code more than 2 GiB from its base");
+    else if (allowance_spend(binary_allowance(binary), size))
         arrput(extents->regions, ((struct extent){.start = start, .end = start + size}));
 }
 

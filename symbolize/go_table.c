@@ -13,6 +13,7 @@ struct table {
     uint64_t count, text_start;
     const uint8_t *text_start_field; /* NULL where functions have whole addresses */
     struct reader names, units, files, values, functions;
+    struct allowance *allowance;
 };
 
 /* What a table of values by address holds at its start, and how many bytes of code it covers. */
@@ -78,25 +79,27 @@ static bool find_text_start(struct table *table, const struct binary *binary)
 static struct value_run read_run(const struct table *table, uint32_t offset)
 {
     struct reader values = reader_from(table->values, offset ? offset : UINT64_MAX);
+    size_t left = reader_left(&values);
     uint64_t zigzag = reader_uleb(&values);
     struct value_run run = {.first = (zigzag & 1 ? ~(zigzag >> 1) : zigzag >> 1) - 1};
     do
         run.size += reader_uleb(&values);
     while (reader_uleb(&values));
+    allowance_spend(table->allowance, left - reader_left(&values));
     return run;
 }
 
-static const char *string_at(struct reader strings, uint32_t offset)
+static const char *string_at(const struct table *table, struct reader strings, uint32_t offset)
 {
     reader_bytes(&strings, offset);
-    return reader_string(&strings);
+    return allowance_spend_text(table->allowance, reader_string(&strings));
 }
 
 static struct go_function read_function(const struct table *table, struct reader record)
 {
     struct go_function function = {0};
     function.address = table->text_start + reader_unsigned(&record, table->field_size);
-    function.name = string_at(table->names, reader_u32(&record));
+    function.name = string_at(table, table->names, reader_u32(&record));
     reader_u32(&record); /* the size of the arguments */
     function.recover_at = reader_u32(&record);
     function.size = read_run(table, reader_u32(&record)).size;
@@ -105,18 +108,18 @@ static struct go_function read_function(const struct table *table, struct reader
     reader_u32(&record); /* the number of further tables */
     struct reader unit = reader_from(table->units, ((uint64_t)reader_u32(&record) + file) * 4);
     uint32_t path = reader_u32(&unit);
-    function.file = unit.failed ? "" : string_at(table->files, path);
+    function.file = unit.failed ? "" : string_at(table, table->files, path);
     return function;
 }
 
 struct go_function *go_table_read(const struct binary *binary)
 {
-    struct table table;
+    struct table table = {.allowance = binary_allowance(binary)};
     if (!find_table(&table, binary_elf(binary)) || !find_text_start(&table, binary))
         return NULL;
     struct go_function *functions = NULL;
     struct reader index = table.functions;
-    for (uint64_t i = 0; i < table.count; i++) {
+    for (uint64_t i = 0; i < table.count && !table.allowance->excess; i++) {
         reader_bytes(&index, table.field_size);
         uint64_t offset = reader_unsigned(&index, table.field_size);
         struct go_function function = read_function(&table, reader_from(table.functions, offset));

@@ -38,6 +38,7 @@ struct header {
     uint8_t offset_size;
     const struct dwarf_sections *sections;
     char **folders;
+    struct allowance *allowance;
 };
 
 struct header_entry {
@@ -70,7 +71,7 @@ static void add_file(struct line_tables *tables, struct line_table *table,
     const char *folder =
         entry.folder < arrlenu(header->folders) ? header->folders[entry.folder] : "";
     SCOPED_MEMORY char *path = path_join(folder, entry.path);
-    uint32_t index = line_tables_add_path(tables, path);
+    uint32_t index = line_tables_add_path(tables, allowance_spend_text(header->allowance, path));
     arrput(table->files, index);
     if (entry.checksum) {
         tables->map->files[index].has_checksum = true;
@@ -82,6 +83,7 @@ static void add_file(struct line_tables *tables, struct line_table *table,
 static void add_folder(struct header *header, const char *path)
 {
     char *joined = path_join(header->folders ? header->folders[0] : "", path);
+    allowance_spend_text(header->allowance, joined);
     arrput(header->folders, joined);
 }
 
@@ -93,7 +95,9 @@ static const char *read_path(struct header *header, uint64_t form)
     if (form != DW_FORM_string)
         reader_bytes(text, dwarf_read_form(&header->bytes, form, header->offset_size));
     const char *path = reader_string(text);
-    if (!text->failed && strnlen(path, PATH_MAX) < PATH_MAX)
+    if (strnlen(path, PATH_MAX) == PATH_MAX)
+        allowance_refuse(header->allowance, "a path in its line tables is longer than 4,095 bytes");
+    if (!text->failed && allowance_spend(header->allowance, sizeof(struct header_entry)))
         return path;
     reader_fail(&header->bytes);
     return "";
@@ -138,9 +142,11 @@ static void read_files(struct line_tables *tables, struct line_table *table, str
     SCOPED_ARRAY struct header_entry *folders = read_entries(header);
     SCOPED_ARRAY struct header_entry *files = read_entries(header);
     array_each(folder, folders)
-        add_folder(header, folder->path);
+        if (!header->allowance->excess)
+            add_folder(header, folder->path);
     array_each(file, files)
-        add_file(tables, table, header, *file);
+        if (!header->allowance->excess)
+            add_file(tables, table, header, *file);
 }
 
 static void read_old_files(struct line_tables *tables, struct line_table *table,
@@ -191,7 +197,8 @@ static struct line_table read_header(struct line_tables *tables, struct header h
 static struct line_table *find_table(struct line_tables *tables, Dwarf_Die *unit)
 {
     bool is_shared = dwarf_cu_getdwarf(unit->cu) != tables->dwarf;
-    struct header header = {.sections = is_shared ? &tables->shared : &tables->own};
+    struct header header = {.sections = is_shared ? &tables->shared : &tables->own,
+                            .allowance = tables->map->allowance};
     header.bytes = reader_from(header.sections->line, dwarf_own_number(unit, DW_AT_stmt_list));
     const uint8_t *key = header.bytes.at;
     if (hmgeti(tables->tables, key) < 0) {
@@ -318,6 +325,8 @@ bool line_tables_read(struct line_tables *tables, Dwarf_Die *unit)
         return table->is_valid;
     struct machine machine = start_sequence(tables, table);
     struct reader program = table->program;
+    if (!allowance_spend(tables->map->allowance, reader_left(&program) * sizeof(*tables->rows)))
+        return false;
     while (reader_left(&program)) {
         uint8_t opcode = reader_u8(&program);
         if (opcode >= table->opcode_base) {

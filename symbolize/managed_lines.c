@@ -82,7 +82,10 @@ static int read_embedded(struct managed_lines *lines, const struct assembly *ass
 {
     struct reader packed = assembly->embedded_pdb;
     uint32_t size = reader_u32(&packed);
-    if (size > SYMBOLS_SIZE_LIMIT || size / DEFLATE_RATIO_LIMIT > reader_left(&packed))
+    if (size > SYMBOLS_SIZE_LIMIT)
+        return fail(error, ERROR_TOO_LARGE, "the PDB embedded in %s is over the limit of %d MiB",
+                    assembly->path, SYMBOLS_SIZE_LIMIT >> 20);
+    if (size / DEFLATE_RATIO_LIMIT > reader_left(&packed))
         size = 0;
     SCOPED_MEMORY uint8_t *data = memory_resize(NULL, size);
     z_stream stream = {.next_in = (Bytef *)packed.at,
@@ -106,7 +109,8 @@ static int read_file(struct managed_lines *lines, const struct assembly *assembl
     size_t size;
     SCOPED_MEMORY char *data = file < 0 ? NULL : file_read(file, SYMBOLS_SIZE_LIMIT, &size);
     if (!data)
-        return errno == ENOENT || errno == ENOTDIR ? 0 : fail_errno(error, "cannot read %s", path);
+        return errno == ENOENT || errno == ENOTDIR ? 0
+                                                   : file_explain(path, SYMBOLS_SIZE_LIMIT, error);
     return read_symbols(lines, assembly, format, reader_make(data, size), path, error);
 }
 

@@ -4,17 +4,19 @@
 #include <stdbool.h>
 
 #include "base/clock.h"
+#include "symbolize/allowance.h"
 
 struct patience {
     int64_t deadline;
     bool (*cancelled)(void *context); /* may be NULL; called from any thread */
     void *context;
+    const struct allowance *allowance;
 };
 
 /* Once this is true it stays true, so a job may just stop and leave the error to its caller. */
 static inline bool patience_is_over(const struct patience *patience)
 {
-    return clock_now() >= patience->deadline ||
+    return patience->allowance->excess || clock_now() >= patience->deadline ||
            (patience->cancelled && patience->cancelled(patience->context));
 }
 

@@ -49,6 +49,9 @@ static void read_packed(struct relocation **relocations, const struct binary *bi
         uint64_t word = reader_u64(&table), bitmap = word & 1 ? word >> 1 : 1;
         if (!(word & 1))
             next = word - binary_link_base(binary);
+        if (!allowance_spend(binary_allowance(binary),
+                             __builtin_popcountll(bitmap) * sizeof(**relocations)))
+            return;
         for (uint64_t place = next; bitmap; bitmap >>= 1, place += RELOCATION_SIZE)
             if (bitmap & 1)
                 arrput(*relocations, ((struct relocation){place, stored_pointer(binary, place)}));

@@ -26,10 +26,11 @@ struct source_lookup {
     } * functions;
 };
 
-static void add_ranges(struct range **ranges, Dwarf_Die *die)
+static void add_ranges(struct allowance *allowance, struct range **ranges, Dwarf_Die *die)
 {
     Dwarf_Addr base, start, end;
-    for (ptrdiff_t at = 0; (at = dwarf_ranges(die, at, &base, &start, &end)) > 0;)
+    for (ptrdiff_t at = 0; allowance_spend(allowance, sizeof(**ranges)) &&
+                           (at = dwarf_ranges(die, at, &base, &start, &end)) > 0;)
         if (start && start < end) /* discarded code is left at address 0 */
             arrput(*ranges, ((struct range){start, end, *die}));
 }
@@ -55,7 +56,7 @@ struct source_lookup *source_lookup_open(struct binary *binary)
     for (Dwarf_CU *unit = NULL;
          dwarf && dwarf_get_units(dwarf, unit, &unit, NULL, NULL, &die, NULL) == 0;)
         if (die.addr)
-            add_ranges(&lookup->units, &die);
+            add_ranges(binary_allowance(binary), &lookup->units, &die);
     array_sort(lookup->units, compare_ranges);
     return lookup;
 }
@@ -78,7 +79,8 @@ static bool may_hold_functions(int tag)
            tag == DW_TAG_union_type || tag == DW_TAG_enumeration_type;
 }
 
-static void collect_functions(struct range **functions, Dwarf_Die *parent, int depth)
+static void collect_functions(struct allowance *allowance, struct range **functions,
+                              Dwarf_Die *parent, int depth)
 {
     Dwarf_Die die;
     if (depth == NESTING_LIMIT || dwarf_child(parent, &die))
@@ -86,9 +88,9 @@ static void collect_functions(struct range **functions, Dwarf_Die *parent, int d
     do {
         int tag = dwarf_tag(&die);
         if (tag == DW_TAG_subprogram)
-            add_ranges(functions, &die);
+            add_ranges(allowance, functions, &die);
         if (may_hold_functions(tag))
-            collect_functions(functions, &die, depth + 1);
+            collect_functions(allowance, functions, &die, depth + 1);
     } while (dwarf_siblingof(&die, &die) == 0);
 }
 
@@ -96,7 +98,7 @@ static Dwarf_Die *find_function(struct source_lookup *lookup, Dwarf_Die *unit, u
 {
     if (hmgeti(lookup->functions, unit->cu) < 0) {
         struct range *functions = NULL;
-        collect_functions(&functions, unit, 0);
+        collect_functions(binary_allowance(lookup->binary), &functions, unit, 0);
         array_sort(functions, compare_ranges);
         hmput(lookup->functions, unit->cu, functions);
     }

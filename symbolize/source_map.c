@@ -169,7 +169,7 @@ static void define_by_go_table(struct source_map *map, struct line_tables *table
 int source_map_init(struct source_map *map, struct binary *binary, const struct extents *extents,
                     const struct patience *patience, struct error *error)
 {
-    *map = (struct source_map){0};
+    *map = (struct source_map){.allowance = binary_allowance(binary)};
     SCOPED(line_tables_deinit) struct line_tables tables;
     line_tables_init(&tables, map, binary, extents);
     SCOPED_ARRAY struct copy_range *ranges = NULL;

@@ -14,8 +14,9 @@ static uint8_t rank_of(const GElf_Sym *entry, const char *name)
 }
 
 static void read_table(struct symbol **symbols, Elf *elf, Elf_Scn *section, size_t names,
-                       uint64_t link_base)
+                       const struct binary *binary)
 {
+    uint64_t link_base = binary_link_base(binary);
     Elf_Data *data = elf_getdata(section, NULL);
     GElf_Sym entry;
     for (int i = 0; gelf_getsym(data, i, &entry); i++) {
@@ -24,7 +25,7 @@ static void read_table(struct symbol **symbols, Elf *elf, Elf_Scn *section, size
             entry.st_value <= link_base)
             continue;
         const char *name = elf_strptr(elf, names, entry.st_name);
-        if (!name || !*name)
+        if (!name || !*allowance_spend_text(binary_allowance(binary), name))
             continue;
         struct symbol symbol = {entry.st_value - link_base, entry.st_size, name,
                                 rank_of(&entry, name)};
@@ -32,12 +33,13 @@ static void read_table(struct symbol **symbols, Elf *elf, Elf_Scn *section, size
     }
 }
 
-static bool read_tables(struct symbol **symbols, Elf *elf, uint32_t type, uint64_t link_base)
+static bool read_tables(struct symbol **symbols, Elf *elf, uint32_t type,
+                        const struct binary *binary)
 {
     GElf_Shdr header;
     for (Elf_Scn *section = NULL; elf && (section = elf_nextscn(elf, section));)
         if (gelf_getshdr(section, &header) && header.sh_type == type) {
-            read_table(symbols, elf, section, header.sh_link, link_base);
+            read_table(symbols, elf, section, header.sh_link, binary);
             return true;
         }
     return false;
@@ -55,10 +57,9 @@ static int compare_symbols(const void *first, const void *second)
 struct symbol *symbols_read(struct binary *binary)
 {
     struct symbol *symbols = NULL;
-    uint64_t link_base = binary_link_base(binary);
-    if (!read_tables(&symbols, binary_elf(binary), SHT_SYMTAB, link_base))
-        read_tables(&symbols, binary_debug_elf(binary), SHT_SYMTAB, link_base);
-    read_tables(&symbols, binary_elf(binary), SHT_DYNSYM, link_base);
+    if (!read_tables(&symbols, binary_elf(binary), SHT_SYMTAB, binary))
+        read_tables(&symbols, binary_debug_elf(binary), SHT_SYMTAB, binary);
+    read_tables(&symbols, binary_elf(binary), SHT_DYNSYM, binary);
 
     SCOPED_ARRAY struct go_function *functions = go_table_read(binary);
     array_each(function, functions)

@@ -3,6 +3,9 @@
 
 #include "base/search.h"
 
+/* Decoding looks at the clock between functions only. */
+#define FUNCTION_SIZE_LIMIT (64 << 20)
+
 static bool is_inside(const struct extent *extent, uint64_t address)
 {
     return address > extent->start && address < extent->end;
@@ -117,6 +120,9 @@ void code_init(struct code *code, const struct binary *binary, const struct exte
     *code = (struct code){.binary = binary, .extents = extents, .patience = patience};
     if (!arrlenu(extents->all))
         return;
+    array_each(extent, extents->all)
+        if (extent->end - extent->start > FUNCTION_SIZE_LIMIT)
+            allowance_refuse(binary_allowance(binary), "it has a function of more than 64 MiB");
     code->start = extents->all[0].start;
     code->end = arrlast(extents->all).end;
     code->marks = memory_allocate(code->end - code->start + 1, sizeof(*code->marks));

@@ -269,9 +269,11 @@ int plan_init(struct plan *plan, struct binary *binary, const struct plan_option
         .plan = plan,
         .binary = binary,
         .name = basename(binary_options(binary)->path),
-        .patience = {options->deadline, options->cancelled, options->context},
+        .patience = {options->deadline, options->cancelled, options->context,
+                     binary_allowance(binary)},
     };
-    if (make_plan(&planner, options, error) == 0)
+    int status = make_plan(&planner, options, error);
+    if (binary_check(binary, error) == 0 && status == 0)
         return 0;
     plan_deinit(plan);
     return -1;

@@ -107,8 +107,11 @@ static void follow_tables(struct code *code)
         if (patience_is_over_at(code->patience, reference - code->references))
             return;
         const struct extent *extent = extent_find(code->extents->all, reference->from);
+        size_t known = arrlenu(code->hidden_targets);
         follow_table(code, extent, reference->to, true);
         follow_table(code, extent, reference->to, false);
+        allowance_spend(binary_allowance(code->binary),
+                        (arrlenu(code->hidden_targets) - known) * sizeof(*code->hidden_targets));
     }
 }
 

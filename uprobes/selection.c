@@ -218,15 +218,17 @@ struct source_place selection_row(struct selection *selection, struct source_pla
  */
 static uint32_t find_method(struct selection *selection, const struct source_function *function)
 {
-    struct layout_method method = {.title = demangle(function->name),
-                                   .file = layout_file(selection, function->definition.file),
-                                   .line = function->definition.line};
+    struct layout_method method = {
+        .title = demangle(allowance_spend_text(selection->map->allowance, function->name)),
+        .file = layout_file(selection, function->definition.file),
+        .line = function->definition.line};
     SCOPED_MEMORY char *key = string_format("%u %u %s", method.file, method.line, method.title);
     ptrdiff_t slot = shgeti(selection->methods, key);
     if (slot >= 0) {
         free(method.title);
         return selection->methods[slot].value;
     }
+    allowance_spend_text(selection->map->allowance, method.title);
     method.name = string_copy(function->name);
     uint32_t index = arrlenu(selection->layout->methods);
     arrput(selection->layout->methods, method);

@@ -1,5 +1,6 @@
 /* Plans this very program: functions written in assembly below, and corrupted copies of it all. */
 #include <fcntl.h>
+#include <signal.h>
 #include <sys/mman.h>
 
 #include "base/clock.h"
@@ -205,6 +206,48 @@ static void corruption_gives_an_error_or_a_consistent_plan(UNUSED_STATE)
     assert_in_range(refused, 1, rounds - 1);
 }
 
+struct cutter {
+    int file;
+    off_t size;
+    atomic_int patience; /* how often the planner may ask before the cut */
+};
+
+static bool cut_short(void *context)
+{
+    struct cutter *cutter = context;
+    return cutter->patience-- == 0 && ftruncate(cutter->file, cutter->size);
+}
+
+static void a_file_that_is_cut_short_meanwhile_is_refused(void **handler)
+{
+    sigaction(SIGBUS, *handler, NULL);
+    SCOPED(elf_file_deinit) struct elf_file self;
+    assert_true(elf_file_init(&self, open("/proc/self/exe", O_RDONLY)));
+    struct reader content = elf_content(self.elf);
+    for (int round = 0; round < 16; round++) {
+        SCOPED_DESCRIPTOR int copy = memfd_create("cut", 0);
+        assert_int_equal(write(copy, content.at, reader_left(&content)), reader_left(&content));
+        struct cutter cutter = {copy, reader_left(&content) * (round % 4) / 8, round / 4 * 3};
+        struct plan_options options = {
+            LEVEL_LINE, &(struct plan_filter){0}, NEVER, cut_short, &cutter, true, true};
+        SCOPED(planned_deinit) struct planned planned;
+        assert_true(plan_file(&planned, copy, &options));
+        assert_non_null(strstr(planned.error.message, "changed while it was being read"));
+    }
+}
+
+/* cmocka puts a handler of its own in place for each test, and covtrace's came once. */
+static int keep_handler(void **state)
+{
+    struct elf_file self;
+    if (!elf_file_init(&self, open("/proc/self/exe", O_RDONLY)))
+        return -1;
+    elf_file_deinit(&self);
+    static struct sigaction handler;
+    *state = &handler;
+    return sigaction(SIGBUS, NULL, &handler);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -215,6 +258,7 @@ int main(void)
         cmocka_unit_test(a_loop_at_the_start_is_no_entry),
         cmocka_unit_test(failures_have_their_kind),
         cmocka_unit_test(corruption_gives_an_error_or_a_consistent_plan),
+        cmocka_unit_test(a_file_that_is_cut_short_meanwhile_is_refused),
     };
-    return cmocka_run_group_tests(tests, NULL, NULL);
+    return cmocka_run_group_tests(tests, keep_handler, NULL);
 }

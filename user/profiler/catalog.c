@@ -25,8 +25,7 @@ struct entry {
     struct catalog_file file;
     struct stack_file_key key;
     uint32_t number, node_count;
-    int descriptor, root;
-    struct stat status; /* when it was opened */
+    int root;
     int searches;
     bool was_opened;
     int64_t used;
@@ -67,7 +66,6 @@ static struct entry *make_entry(uint32_t number, const struct stack_file_key *ke
     *entry = (struct entry){.file.path = string_copy(path),
                             .key = *key,
                             .number = number,
-                            .descriptor = -1,
                             .root = -1,
                             .used = clock_now()};
     return entry;
@@ -87,7 +85,6 @@ static void free_entry(struct entry *entry)
 {
     source_lookup_close(entry->file.sources);
     binary_close(entry->file.binary);
-    guard_close(&entry->descriptor);
     guard_close(&entry->root);
     free(entry->file.path);
     free(entry);
@@ -128,8 +125,6 @@ static struct binary *load_mapped(struct catalog *catalog, const struct candidat
     struct entry *entry = make_entry(answer.number, &answer.key, candidate->path);
     entry->was_opened = true;
     entry->file.is_executable = candidate->is_executable;
-    entry->descriptor = fcntl(candidate->descriptor, F_DUPFD_CLOEXEC, 0);
-    fstat(candidate->descriptor, &entry->status);
     entry->root = fcntl(candidate->root, F_DUPFD_CLOEXEC, 0);
     struct binary_options options = {.path = candidate->path,
                                      .root = entry->root,
@@ -265,18 +260,11 @@ void catalog_load_wanted(struct catalog *catalog, uint32_t number, pid_t pid)
     pthread_mutex_unlock(&catalog->changing);
 }
 
-static bool was_overwritten(const struct entry *entry)
-{
-    struct stat now;
-    return fstat(entry->descriptor, &now) || now.st_size != entry->status.st_size ||
-           memcmp(&now.st_mtim, &entry->status.st_mtim, sizeof(now.st_mtim)) != 0;
-}
-
 struct catalog_file *catalog_find(struct catalog *catalog, uint32_t number)
 {
     struct entry *entry = find_entry(catalog, number);
-    /* The binary is mapped: after a cp over it, reading it would give wrong names or a SIGBUS. */
-    if (entry && entry->file.binary && was_overwritten(entry)) {
+    /* The binary is mapped: after a cp over it, reading it would give wrong names. */
+    if (entry && entry->file.binary && binary_has_changed(entry->file.binary)) {
         source_lookup_close(take(entry->file.sources, NULL));
         binary_close(take(entry->file.binary, NULL));
     }

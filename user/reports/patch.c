@@ -3,9 +3,11 @@
 
 #include <string.h>
 
+#include "base/file.h"
 #include "base/invoker.h"
 #include "base/text.h"
 #include "user/reports/source.h"
+#include "user/store/checksum.h"
 
 struct parser {
     const char *path;
@@ -156,7 +158,7 @@ int patch_read(struct patch_file **patch, const char *path, struct error *error)
     SCOPED_DESCRIPTOR int descriptor = inherited >= 0 ? dup(inherited) : invoker_open(path);
     SCOPED(source_deinit) struct source source = {0};
     if (descriptor < 0 || !source_read(&source, descriptor))
-        return fail_errno(error, "cannot read %s", path);
+        return file_explain(path, SOURCE_SIZE_LIMIT, error);
     source_split(&source);
     struct parser parser = {.path = path, .lines = source.lines, .error = error};
     int status = parse(&parser, patch);

@@ -1,0 +1,81 @@
+"""Input that is past a limit is refused by name, in little memory and time."""
+
+import os
+import subprocess
+from pathlib import Path
+
+import pytest
+from support import excessive
+from support.commands import TIMEOUT
+from support.coverage import read_coverage
+from support.made_up import shop
+from support.programs import COVTRACE
+
+EXPANSION = "names and tables expand to more than 32 times its size"
+INFLATION = "sections inflate to more than 32 times its size"
+
+
+def capped(*arguments, status=1):
+    """Runs covtrace in 512 MiB and 20 s of CPU time, and returns its messages."""
+    command = ["prlimit", f"--data={512 << 20}", "--cpu=20", COVTRACE, *arguments]
+    result = subprocess.run(command, capture_output=True, text=True, timeout=TIMEOUT)
+    assert result.returncode == status, result.stderr
+    return result.stderr
+
+
+@pytest.mark.root
+@pytest.mark.parametrize(
+    ("make", "limit"),
+    [
+        (excessive.large_file, "larger than 16 GiB"),
+        (excessive.many_sections, "more than 65,535 sections"),
+        (excessive.many_segments, "more than 1,024 segments"),
+        (excessive.inflating_section, INFLATION),
+        (excessive.inflating_old_section, INFLATION),
+        (excessive.far_code, "more than 2 GiB from its base"),
+        (excessive.large_function, "a function of more than 64 MiB"),
+        (excessive.shared_symbol_name, EXPANSION),
+        (excessive.shared_go_name, EXPANSION),
+        (excessive.doubling_titles, EXPANSION),
+        (excessive.shared_dwarf_name, EXPANSION),
+        (excessive.shared_ranges, EXPANSION),
+        (excessive.shared_folder, EXPANSION),
+        (excessive.shared_landing_pads, EXPANSION),
+        (excessive.shared_jump_table, EXPANSION),
+        (excessive.nested_blocks, "nests more than 1,024 deep"),
+        (excessive.long_path, "longer than 4,095 bytes"),
+    ],
+)
+def test_a_program_past_a_limit_is_refused_and_can_be_profiled(make, limit):
+    make()
+    message = capped("--", "./program")
+    assert "program is over a limit" in message and limit in message
+    assert not Path("covtrace.db").exists()
+    if make in (excessive.shared_symbol_name, excessive.shared_go_name, excessive.many_sections):
+        capped("profile", "--", "./program", status=0)
+    excessive.PROGRAM.unlink()
+
+
+@pytest.mark.root
+def test_deep_nesting_within_the_limit_is_recorded():
+    excessive.nested_blocks(1000)
+    capped("--", "./program", status=0)
+    assert read_coverage().lines("main.c") == {1: True}
+
+
+@pytest.mark.root
+def test_a_debug_file_past_a_limit_is_named():
+    excessive.with_dwarf()
+    subprocess.run(["objcopy", "--only-keep-debug", "program", "program.debug"], check=True)
+    subprocess.run(["objcopy", "--strip-debug", "program"], check=True)
+    os.truncate("program.debug", 17 << 30)
+    message = capped("--", "./program", status=0)
+    assert "its debug file is over a limit: it is larger than 16 GiB" in message
+
+
+@pytest.mark.parametrize(("arguments", "limit"), [(["--patch", "large"], "256 MiB")])
+def test_a_file_past_a_limit_is_not_read(arguments, limit):
+    shop()
+    Path("large").write_bytes(Path("covtrace.db").read_bytes())
+    os.truncate("large", 2 << 30)
+    assert limit in capped("report", *arguments)
