@@ -11,7 +11,7 @@
 
 static inline int64_t clock_read(clockid_t clock)
 {
-    struct timespec time;
+    struct timespec time = {0};
     clock_gettime(clock, &time);
     return time.tv_sec * SECOND + time.tv_nsec;
 }
