@@ -15,10 +15,10 @@ enum {
 
 const volatile __u32 first_tally_page; /* 0 without tallies */
 
-static __always_inline struct tally *tally_at(__u32 index)
+static __always_inline struct slot_tally *tally_at(__u32 index)
 {
     __u32 page = first_tally_page + index / TALLIES_PER_PAGE;
-    struct tally *tallies = bpf_map_lookup_elem(&hit_buffer, &page);
+    struct slot_tally *tallies = bpf_map_lookup_elem(&hit_buffer, &page);
     return tallies ? tallies + index % TALLIES_PER_PAGE : NULL;
 }
 
@@ -56,7 +56,7 @@ static __always_inline __s32 select_key(struct pt_regs *registers, struct select
 __noinline int count_outcome(__u32 first, __u32 count, __s32 key)
 {
     for (int step = 0; step < OUTCOME_BITS && count; step++) {
-        struct tally *middle = tally_at(first + count / 2);
+        struct slot_tally *middle = tally_at(first + count / 2);
         if (!middle)
             return 0;
         if (middle->key == key)
@@ -81,7 +81,8 @@ struct {
 } debts SEC(".maps");
 
 /* The newer kind of link runs first. If the duty passes to it between the two, the older counts. */
-static __always_inline bool is_on_duty(const struct tally *tally, __u32 index, bool is_file_link)
+static __always_inline bool is_on_duty(const struct slot_tally *tally, __u32 index,
+                                       bool is_file_link)
 {
     __u32 zero = 0;
     struct debt *debt = bpf_map_lookup_elem(&debts, &zero);
@@ -98,7 +99,7 @@ static __always_inline bool is_on_duty(const struct tally *tally, __u32 index, b
 /* Returns whether the keeper should have a look at the site. */
 static __always_inline bool tally_trap(struct pt_regs *registers, __u32 index, bool is_file_link)
 {
-    struct tally *tally = first_tally_page ? tally_at(index) : NULL;
+    struct slot_tally *tally = first_tally_page ? tally_at(index) : NULL;
     if (!tally || !is_on_duty(tally, index, is_file_link))
         return false;
     bool is_due = (__sync_fetch_and_add(&tally->count, 1) + 1) % TALLY_STRIDE == 0;

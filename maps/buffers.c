@@ -9,7 +9,7 @@
 
 enum {
     BUFFER_PAGE_SIZE = sizeof(struct slot) * SLOTS_PER_PAGE,
-    SLOTS_WITH_TALLY = 1 + sizeof(struct tally) / sizeof(struct slot),
+    SLOTS_WITH_TALLY = 1 + sizeof(struct slot_tally) / sizeof(struct slot),
 };
 
 static uint32_t page_count_of(uint32_t slot_count)
@@ -48,7 +48,7 @@ uint32_t buffer_room_for_tallies(uint32_t slot_count)
 struct buffer buffer_with_tallies(struct buffer buffer)
 {
     buffer.slot_count /= SLOTS_WITH_TALLY;
-    buffer.tallies = (struct tally *)(buffer.slots + buffer.slot_count);
+    buffer.tallies = (struct slot_tally *)(buffer.slots + buffer.slot_count);
     return buffer;
 }
 

@@ -14,7 +14,7 @@ struct buffer {
     uint32_t slot_count;
     struct hit_counters *counters; /* NULL when closed */
     struct slot *slots;
-    struct tally *tallies; /* NULL but in a view from buffer_with_tallies() */
+    struct slot_tally *tallies; /* NULL but in a view from buffer_with_tallies() */
 };
 
 /* How many slots to ask for, so that `slot_count` of them can have tallies behind them. */

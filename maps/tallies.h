@@ -10,7 +10,7 @@ enum tally_flags {
 };
 
 /* One for each slot. A module's slots are its sites, and then the outcomes of their branches. */
-struct tally {
+struct slot_tally {
     __u64 count;
     union {
         __u32 first_outcome; /* of a site: a slot; they follow each other in order of key */
@@ -26,4 +26,4 @@ struct tally {
 /* A site that stays armed reports to the keeper once in this many traps. */
 #define TALLY_STRIDE 16
 
-_Static_assert(sizeof(struct tally) * TALLIES_PER_PAGE == 4096, "tallies fill a page");
+_Static_assert(sizeof(struct slot_tally) * TALLIES_PER_PAGE == 4096, "tallies fill a page");

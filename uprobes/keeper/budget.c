@@ -33,7 +33,7 @@ bool budget_wants_more(const struct keeper *keeper, const struct module *module,
 {
     if (!keeper->buffer.tallies)
         return false;
-    const struct tally *tally = &keeper->buffer.tallies[module->first_slot + site];
+    const struct slot_tally *tally = &keeper->buffer.tallies[module->first_slot + site];
     bool wants_more = tally->flags & TALLY_COUNTED;
     for (uint32_t outcome = 0; outcome < tally->outcome_count; outcome++)
         wants_more |= !keeper->buffer.tallies[tally->first_outcome + outcome].count;
@@ -65,7 +65,7 @@ void budget_review(struct keeper *keeper, struct module *module, uint32_t site)
     struct slot *slot = &module->slots[site];
     if (slot->role != ROLE_TALLIED)
         return;
-    struct tally *tally = &keeper->buffer.tallies[module->first_slot + site];
+    struct slot_tally *tally = &keeper->buffer.tallies[module->first_slot + site];
     int64_t now = clock_now();
     if (!budget_wants_more(keeper, module, site)) {
         slot->role = ROLE_PLAIN;
@@ -89,7 +89,7 @@ void budget_count_by(struct keeper *keeper, const struct module *module, bool by
 void budget_forget(struct keeper *keeper, const struct module *module)
 {
     for (size_t site = 0; keeper->buffer.tallies && site < arrlenu(module->sites); site++) {
-        struct tally *tally = &keeper->buffer.tallies[module->first_slot + site];
+        struct slot_tally *tally = &keeper->buffer.tallies[module->first_slot + site];
         tally->count = 0;
         tally->flags &= ~TALLY_CAPPED;
         for (uint32_t outcome = 0; outcome < tally->outcome_count; outcome++)

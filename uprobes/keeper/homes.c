@@ -184,7 +184,7 @@ static bool make_order(struct keeper *keeper, struct home *home, uint32_t site,
 {
     const struct module *module = home->module;
     uint32_t slot = module->first_slot + site;
-    const struct tally *tallies = keeper->buffer.tallies, *tally = &tallies[slot];
+    const struct slot_tally *tallies = keeper->buffer.tallies, *tally = &tallies[slot];
     *order =
         (struct stub_order){.counts = tally->flags & TALLY_COUNTED, .selector = tally->selector};
     if (site_is_watched(module, site) && (keeper->records_all || !module->slots[site].hit))

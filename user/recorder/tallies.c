@@ -18,15 +18,16 @@ void tallies_prepare(struct covtrace *recorder, struct watched *watched, struct 
 {
     if (!recorder->buffer.tallies)
         return;
-    struct tally *tallies = recorder->buffer.tallies + watched->first_slot;
+    struct slot_tally *tallies = recorder->buffer.tallies + watched->first_slot;
     size_t site_count = arrlenu(watched->sites), outcome = 0;
     for (size_t index = 0, site = 0; index < arrlenu(plan->probes); index++) {
         const struct plan_probe *probe = &plan->probes[index];
         while (watched->sites[site].offset < probe->offset)
             site++;
-        tallies[site] = (struct tally){.first_outcome = watched->first_slot + site_count + outcome,
-                                       .selector = probe->selector,
-                                       .flags = probe->flags & PROBE_COUNTED ? TALLY_COUNTED : 0};
+        tallies[site] =
+            (struct slot_tally){.first_outcome = watched->first_slot + site_count + outcome,
+                                .selector = probe->selector,
+                                .flags = probe->flags & PROBE_COUNTED ? TALLY_COUNTED : 0};
         for (; outcome < arrlenu(plan->outcomes) && plan->outcomes[outcome].probe == index;
              outcome++) {
             tallies[site_count + outcome].key = plan->outcomes[outcome].key;
@@ -64,7 +65,7 @@ static struct sighting *sightings_new(size_t count, bool is_exact)
 }
 
 /* A target can write anything into its counters. */
-static int64_t count_of(const struct tally *tally)
+static int64_t count_of(const struct slot_tally *tally)
 {
     return MIN(tally->count, UINT64_C(1) << 56);
 }
@@ -72,7 +73,7 @@ static int64_t count_of(const struct tally *tally)
 static void sight_sites(const struct covtrace *recorder, const struct watched *watched,
                         struct sighting *points, struct sighting *outcomes, bool is_first)
 {
-    const struct tally *tallies = recorder->buffer.tallies + watched->first_slot;
+    const struct slot_tally *tallies = recorder->buffer.tallies + watched->first_slot;
     size_t site_count = arrlenu(watched->sites);
     for (size_t site = 0; site < site_count; site++) {
         bool is_exact = (tallies[site].flags & (TALLY_COUNTED | TALLY_CAPPED)) == TALLY_COUNTED &&
