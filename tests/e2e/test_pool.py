@@ -86,6 +86,21 @@ def test_a_probe_that_one_replica_hits_is_retired_in_the_others(spawn, start):
     assert pool.status().traps == traps
 
 
+def test_a_reset_arms_what_was_retired_before_a_replica_joined(spawn, start):
+    make_image("image", build("server.c"))
+    pool = Pool(start)
+    early = pool.launch(Container(spawn, "early"))
+    early.ask("first")
+    early.ask("second")
+    early.finish()
+    late = pool.launch(Container(spawn, "late"))
+    assert pool.client.ask("reset") == "ok"
+    late.ask("first")
+    assert pool.client.finish() == ""
+    assert changed_bytes(late.pid) == 0
+    check_lines("server.c", "first")
+
+
 def test_a_pool_outlives_its_processes_and_keeps_nothing_of_theirs(spawn, start):
     make_image("image", build("server.c"))
     pool = Pool(start, rate=19)

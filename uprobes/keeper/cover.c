@@ -70,7 +70,11 @@ static void reconcile(struct keeper *keeper, const struct member *member, int me
     SCOPED_ARRAY uint32_t *missing = NULL;
     bool writes = keeper->features & FEATURE_FORCED_WRITES;
     for (size_t site = 0; site < arrlenu(module->sites); site++) {
-        if (!set->linked[site] || states[site] == SITE_UNKNOWN ||
+        /* A child in a pool may inherit a spent breakpoint, and get no link of its own there. */
+        bool is_own =
+            set->linked[site] || (keeper->options.pooled && module->slots[site].hit &&
+                                  site_is_watched(module, site) && !site_needs_trap(module, site));
+        if (!is_own || states[site] == SITE_UNKNOWN ||
             (states[site] == SITE_TRAPS) == site_needs_trap(module, site) ||
             homes_replace_probe(member, module, site))
             continue;

@@ -107,16 +107,26 @@ static size_t gather(const struct link_set *set, uint32_t *sites, size_t count, 
     return alike;
 }
 
+/*
+ * Where writes can arm a site again, it is linked even if it is retired for now. A pool would pay
+ * for that in every process that joins, so it waits for a first mark, unless it has stubs to make.
+ */
+static bool links_retired_sites(const struct keeper *keeper)
+{
+    return (keeper->features & FEATURE_FORCED_WRITES) &&
+           (!keeper->options.pooled || keeper->marked || keeper->buffer.tallies);
+}
+
 int link_set_fill(struct keeper *keeper, struct link_set *set, struct error *error)
 {
     const struct module *module = set->module;
-    /* Where writes can arm a site again, it is linked even if it is retired for now. */
+    bool all = links_retired_sites(keeper);
     bool writes = keeper->features & FEATURE_FORCED_WRITES;
     SCOPED_ARRAY uint32_t *sites = NULL;
     for (int in_unit = 0; in_unit <= (module->units != NULL); in_unit++)
         for (size_t site = 0; site < arrlenu(module->sites); site++)
             if ((unit_of_site(module, site) != NO_UNIT) == in_unit && !set->linked[site] &&
-                site_is_watched(module, site) && (writes || site_needs_trap(module, site)) &&
+                site_is_watched(module, site) && (all || site_needs_trap(module, site)) &&
                 !has_stub(keeper, set, site))
                 arrput(sites, site);
 

@@ -71,8 +71,13 @@ static void relink(struct keeper *keeper, struct member *member)
 /* A fork may copy text that is half armed, so from now on each child is held and read back. */
 static void hold_forks(struct keeper *keeper)
 {
+    bool was_marked = keeper->marked;
     keeper->marked = keeper->bpf->bss->hold_forks = true;
     family_catch_up(keeper);
+    /* Until now, a pool's newcomers have had no links at the retired sites. */
+    if (keeper->options.pooled && !was_marked)
+        each_member(member, keeper)
+            relink(keeper, member);
 }
 
 /* Flags are cleared before breakpoints are written, and the retire thread waits for both. */
