@@ -5,6 +5,7 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <inttypes.h>
+#include <limits.h>
 #include <string.h>
 #include <sys/stat.h>
 #include <sys/sysmacros.h>
@@ -151,7 +152,7 @@ int process_check(pid_t pid, struct error *error)
     return 0;
 }
 
-static bool parse_mapping(char *line, struct mapping *mapping)
+static bool parse_mapping(char *line, const char *root, struct mapping *mapping)
 {
     static const char deleted[] = " (deleted)";
     char modes[5];
@@ -169,6 +170,9 @@ static bool parse_mapping(char *line, struct mapping *mapping)
     size_t length = strlen(path);
     if (length > strlen(deleted) && strcmp(path + length - strlen(deleted), deleted) == 0)
         path[length - strlen(deleted)] = '\0';
+    /* The kernel spells a path from the reader's root, which under chroot is not the process's. */
+    if (text_starts_with(path, root) && path[strlen(root)] == '/')
+        path += strlen(root);
     mapping->path = string_copy(path);
     return true;
 }
@@ -176,10 +180,13 @@ static bool parse_mapping(char *line, struct mapping *mapping)
 struct mapping *process_read_mappings(pid_t thread)
 {
     SCOPED_MEMORY char *text = read_text(thread, "maps");
+    SCOPED_MEMORY char *link = string_format("/proc/%d/root", thread);
+    char root[PATH_MAX] = "";
+    (void)!readlink(link, root, sizeof(root) - 1);
     struct mapping *mappings = NULL;
     for (char *rest = text, *line; (line = strsep(&rest, "\n"));) {
         struct mapping mapping;
-        if (parse_mapping(line, &mapping))
+        if (parse_mapping(line, root, &mapping))
             arrput(mappings, mapping);
     }
     return mappings;

@@ -11,7 +11,7 @@ struct mapping {
     uint64_t start, end, offset;
     uint64_t device, inode; /* inode 0 for anonymous memory */
     bool writable, executable, shared;
-    char *path; /* without " (deleted)"; also "", "[vdso]" and the like */
+    char *path; /* as the process sees it, without " (deleted)"; also "", "[vdso]" and the like */
 };
 
 struct process_status {

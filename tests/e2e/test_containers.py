@@ -7,6 +7,7 @@ from pathlib import Path
 
 import pytest
 from support.commands import covtrace
+from support.consumers import report_json
 from support.containers import OWN_PIDS, make_image, mount_overlay
 from support.coverage import check_lines
 from support.programs import COVTRACE, TOOLCHAINS, build
@@ -54,6 +55,7 @@ def test_a_container_is_covered_and_its_twin_is_not(start, attach, toolchain):
     recording.stop()
     assert changed_bytes(pid) == 0
     check_lines("server.c", {"first", "fork"})
+    assert [module["path"] for module in report_json()["modules"]] == ["/app/server"]
 
 
 @pytest.mark.core
