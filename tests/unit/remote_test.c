@@ -75,7 +75,7 @@ static void allocators_share_memory_and_reuse_their_ids(void **state)
     assert_int_equal(remote_read(remote, address, seen, sizeof(seen)), 0);
     assert_string_equal(seen, "there");
     assert_int_equal(remote_write(remote, address + ALLOCATOR_GRAIN, "back", 5), 0);
-    assert_string_equal(table[0].view + ALLOCATOR_GRAIN, "back");
+    assert_string_equal((char *)table[0].view + ALLOCATOR_GRAIN, "back");
 
     allocator_retain(table, 0);
     assert_false(allocator_release(table, 0, NULL));
