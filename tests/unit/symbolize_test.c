@@ -18,11 +18,11 @@ static void a_reader_stops_at_the_end(UNUSED_STATE)
     assert_int_equal(reader_sleb(&reader), -1);
     assert_int_equal(reader_signed(&reader, 2), -2);
     assert_string_equal(reader_string(&reader), "word");
-    assert_true(reader_from(reader, UINT64_MAX).failed);
     assert_false(reader.failed);
     assert_string_equal(reader_string(&reader), "");
     assert_true(reader.failed);
     assert_int_equal(reader_u32(&reader), 0);
+    assert_true(reader_from(reader_make("ab", 2), UINT64_MAX).failed);
 }
 
 static void paths_are_normalised(UNUSED_STATE)
