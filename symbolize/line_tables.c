@@ -95,7 +95,7 @@ static const char *read_path(struct header *header, uint64_t form)
     if (form != DW_FORM_string)
         reader_bytes(text, dwarf_read_form(&header->bytes, form, header->offset_size));
     const char *path = reader_string(text);
-    if (strnlen(path, PATH_MAX) == PATH_MAX)
+    if (strlen(path) >= PATH_MAX)
         allowance_refuse(header->allowance, "a path in its line tables is longer than 4,095 bytes");
     if (!text->failed && allowance_spend(header->allowance, sizeof(struct header_entry)))
         return path;
