@@ -1,56 +1,62 @@
 /*
- * Closes links in the background. The kernel removes a link's probes, each under a lock that every
- * fork on the machine needs, and then sleeps for a grace period. Only the sleeps should overlap:
- * threads that queue on that lock cost a context switch for each probe, and keep forks waiting.
+ * Closes links in the background. The kernel removes a link's probes, each under the lock that
+ * locks_take_turn() is about, and then sleeps for a grace period. Only the sleeps may overlap. So
+ * one thread starts a worker for each link, and watches it until it has gone to sleep.
  */
 #include "uprobes/keeper/closer.h"
+
+#include <sys/param.h>
 
 #include "uprobes/keeper/locks.h"
 #include "uprobes/keeper/perf_links.h"
 #include "uprobes/keeper/threads.h"
 
+#define PATIENCE (10 * SECOND)
+#define GLANCE (MILLISECOND / 4)
+#define TURN_RETRY (10 * MILLISECOND)
+#define LONGEST_PAUSE (2 * MILLISECOND)
+
 enum {
     WORKER_LIMIT = 48,
-    LEAST_NANOSECONDS_A_PROBE = 200,
-    GLANCE_MICROSECONDS = 250,
-};
-
-/* The close that began last. */
-struct leader {
-    clockid_t clock;   /* of its thread's CPU time */
-    int64_t busy_till; /* on that clock; a sleep before then is a wait for the lock */
-    uint64_t number;
+    /* Nanoseconds of CPU time for a probe. A worker that sleeps sooner is waiting for the lock. */
+    LEAST_COST = 200,
+    USUAL_COST = 1000,
 };
 
 struct job {
+    struct closer *closer;
     struct link link;
     int tracefs;
+    int64_t due; /* until when it waits for a turn */
+    bool has_clock;
+    clockid_t clock; /* of its worker's CPU time */
 };
 
 struct closer {
     pthread_mutex_t lock;
-    pthread_cond_t idle;
-    struct job *jobs;
+    pthread_cond_t changed;
+    struct job **urgent, **patient;
+    const struct job *watched;
     int workers;
-    bool takes_turns;
-
-    pthread_mutex_t gate; /* held by the worker that is next, and guards `leader` */
-    struct leader leader;
-    _Atomic uint64_t running; /* the leader's number, until it has finished */
+    bool is_dispatching, is_hurried;
 };
 
-struct closer *closer_create(bool takes_turns)
+struct closer *closer_create(void)
 {
     struct closer *closer = memory_allocate(1, sizeof(*closer));
-    closer->takes_turns = takes_turns;
     pthread_mutex_init(&closer->lock, NULL);
-    pthread_mutex_init(&closer->gate, NULL);
-    pthread_cond_init(&closer->idle, NULL);
+    pthread_cond_init(&closer->changed, NULL);
     return closer;
 }
 
-static void finish(struct job *job)
+static void *work(void *argument)
 {
+    struct job *job = argument;
+    struct closer *closer = job->closer;
+    pthread_mutex_lock(&closer->lock);
+    job->has_clock = pthread_getcpuclockid(pthread_self(), &job->clock) == 0;
+    pthread_mutex_unlock(&closer->lock);
+
     array_each(descriptor, job->link.descriptors)
         close(*descriptor);
     if (job->link.event)
@@ -58,72 +64,103 @@ static void finish(struct job *job)
     free(job->link.event);
     arrfree(job->link.descriptors);
     arrfree(job->link.sites);
-}
 
-/* Waits until the leader is done or sleeps its grace period, and takes its place. */
-static uint64_t take_lead(struct closer *closer, const struct job *job)
-{
-    struct leader *leader = &closer->leader;
-    pthread_mutex_lock(&closer->gate);
-    for (int64_t before = -1; closer->running; usleep(GLANCE_MICROSECONDS)) {
-        int64_t used = clock_read(leader->clock);
-        if (take(before, used) == used && used >= leader->busy_till)
-            break;
-    }
-    pthread_getcpuclockid(pthread_self(), &leader->clock);
-    leader->busy_till =
-        clock_read(leader->clock) + arrlen(job->link.sites) * LEAST_NANOSECONDS_A_PROBE;
-    uint64_t number = closer->running = ++leader->number;
-    pthread_mutex_unlock(&closer->gate);
-    return number;
-}
-
-static void *work(void *argument)
-{
-    struct closer *closer = argument;
     pthread_mutex_lock(&closer->lock);
-    while (arrlenu(closer->jobs)) {
-        struct job job = arrpop(closer->jobs);
-        pthread_mutex_unlock(&closer->lock);
-        int turn = closer->takes_turns ? locks_take_turn(false) : -1;
-        uint64_t number = take_lead(closer, &job);
-        finish(&job);
-        atomic_compare_exchange_strong(&closer->running, &number, 0);
-        guard_close(&turn);
-        /* Lets one that waits for a turn have it. */
-        if (turn >= 0)
-            usleep(2000);
-        pthread_mutex_lock(&closer->lock);
-    }
-    if (--closer->workers == 0)
-        pthread_cond_broadcast(&closer->idle);
+    if (closer->watched == job)
+        closer->watched = NULL;
+    free(job);
+    closer->workers--;
+    pthread_cond_broadcast(&closer->changed);
     pthread_mutex_unlock(&closer->lock);
     return NULL;
 }
 
-void closer_add(struct closer *closer, struct link link, int tracefs)
+/* Lets go of the lock for that long. */
+static void rest(struct closer *closer, int64_t time)
 {
-    pthread_mutex_lock(&closer->lock);
-    arrput(closer->jobs, ((struct job){link, tracefs}));
-    bool wanted = closer->workers < (closer->takes_turns ? 1 : WORKER_LIMIT);
-    closer->workers += wanted;
     pthread_mutex_unlock(&closer->lock);
-    if (wanted && thread_start(work, closer))
-        work(closer);
+    nanosleep(&(struct timespec){.tv_nsec = time}, NULL);
+    pthread_mutex_lock(&closer->lock);
+}
+
+static void start_and_watch(struct closer *closer, struct job *job)
+{
+    int64_t least = arrlen(job->link.sites) * LEAST_COST;
+    closer->watched = job;
+    closer->workers++;
+    if (thread_start(work, job)) {
+        pthread_mutex_unlock(&closer->lock);
+        work(job);
+        pthread_mutex_lock(&closer->lock);
+    }
+    for (int64_t before = -1; closer->watched; rest(closer, GLANCE)) {
+        int64_t used = closer->watched->has_clock ? clock_read(closer->watched->clock) : 0;
+        if (take(before, used) == used && used > least)
+            closer->watched = NULL;
+    }
+}
+
+static void start_in_turn(struct closer *closer)
+{
+    struct job *job = closer->patient[0];
+    int turn = locks_open();
+    bool has_turn = lock_try(turn, LOCK_TURN, 0);
+    int64_t pause = TURN_RETRY;
+    if (has_turn || closer->is_hurried || clock_now() > job->due) {
+        /* The pause lets one that is waiting for a turn have it. */
+        pause = closer->is_hurried ? 0 : MIN(LONGEST_PAUSE, arrlen(job->link.sites) * USUAL_COST);
+        arrdel(closer->patient, 0);
+        start_and_watch(closer, job);
+    }
+    guard_close(&turn);
+    rest(closer, pause);
+}
+
+static void *dispatch(void *argument)
+{
+    struct closer *closer = argument;
+    pthread_mutex_lock(&closer->lock);
+    while (arrlenu(closer->urgent) || arrlenu(closer->patient)) {
+        if (closer->workers == WORKER_LIMIT)
+            pthread_cond_wait(&closer->changed, &closer->lock);
+        else if (arrlenu(closer->urgent))
+            start_and_watch(closer, arrpop(closer->urgent));
+        else
+            start_in_turn(closer);
+    }
+    closer->is_dispatching = false;
+    pthread_cond_broadcast(&closer->changed);
+    pthread_mutex_unlock(&closer->lock);
+    return NULL;
+}
+
+void closer_add(struct closer *closer, struct link link, int tracefs, bool can_wait)
+{
+    struct job *job = memory_allocate(1, sizeof(*job));
+    *job = (struct job){closer, link, tracefs, .due = clock_now() + PATIENCE};
+    pthread_mutex_lock(&closer->lock);
+    struct job ***queue = can_wait ? &closer->patient : &closer->urgent;
+    arrput(*queue, job);
+    bool was_dispatching = take(closer->is_dispatching, true);
+    pthread_mutex_unlock(&closer->lock);
+    if (!was_dispatching && thread_start(dispatch, closer))
+        dispatch(closer);
 }
 
 bool closer_is_idle(struct closer *closer)
 {
     pthread_mutex_lock(&closer->lock);
-    bool idle = closer->workers == 0;
+    bool idle = !closer->is_dispatching && !closer->workers;
     pthread_mutex_unlock(&closer->lock);
     return idle;
 }
 
-void closer_wait(struct closer *closer)
+void closer_wait(struct closer *closer, bool hurries)
 {
     pthread_mutex_lock(&closer->lock);
-    while (closer->workers)
-        pthread_cond_wait(&closer->idle, &closer->lock);
+    closer->is_hurried = hurries;
+    while (closer->is_dispatching || closer->workers)
+        pthread_cond_wait(&closer->changed, &closer->lock);
+    closer->is_hurried = false;
     pthread_mutex_unlock(&closer->lock);
 }

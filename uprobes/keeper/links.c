@@ -10,10 +10,13 @@
 #include "uprobes/keeper/perf_links.h"
 #include "uprobes/keeper/units.h"
 
+#define POOL_PATIENCE (5 * SECOND)
+
 enum {
+    PROBE_COST = 4000, /* nanoseconds */
     /* A link cannot be interrupted while it is made, and a refusal undoes all of it. */
     LINK_SIZE = 2048,
-    /* A pool closes its links one by one, and each close waits in the kernel. */
+    /* A pool has links for each of its processes, and each takes a descriptor. */
     POOL_LINK_SIZE = 8192,
     /* Where probes are retired by making their link again. */
     SMALL_LINK_SIZE = 256,
@@ -70,7 +73,7 @@ static int link_sites(struct keeper *keeper, struct link_set *set, const uint32_
         return 0;
     }
     int cause = errno;
-    closer_add(keeper->closer, link, keeper->tracefs);
+    closer_add(keeper->closer, link, keeper->tracefs, false);
     errno = cause;
     if (cause != KERNEL_ENOTSUPP && cause != EOPNOTSUPP && cause != ENOEXEC)
         return -1;
@@ -134,9 +137,11 @@ int link_set_fill(struct keeper *keeper, struct link_set *set, struct error *err
                        : keeper->options.pooled ? POOL_LINK_SIZE
                                                 : LINK_SIZE;
     int64_t began = clock_now();
-    SCOPED_DESCRIPTOR int turn = keeper->options.pooled && sites ? locks_take_turn(true) : -1;
-    if (turn >= 0)
-        keeper->deadline += clock_now() - began;
+    /* Out of turn the work takes twice as long at least, so it is worth a wait as long as itself.
+     */
+    int64_t patience = keeper->options.pooled ? POOL_PATIENCE : arrlen(sites) * PROBE_COST;
+    SCOPED_DESCRIPTOR int turn = sites ? locks_take_turn(patience) : -1;
+    keeper->deadline += clock_now() - began;
     for (size_t done = 0, count; done < arrlenu(sites); done += count) {
         /* One process that is left half armed would cast doubt on all that a pool has seen. */
         if ((!keeper->options.pooled && keeper_is_cancelled(keeper)) ||
@@ -175,7 +180,7 @@ void link_set_shrink(struct keeper *keeper, struct link_set *set)
         }
         array_each(site, retired)
             set->linked[*site] = false;
-        closer_add(keeper->closer, *link, keeper->tracefs);
+        closer_add(keeper->closer, *link, keeper->tracefs, false);
     }
 }
 
@@ -183,14 +188,14 @@ void link_set_remove(struct keeper *keeper, struct link_set *set, size_t index)
 {
     array_each(site, set->links[index].sites)
         set->linked[*site] = false;
-    closer_add(keeper->closer, set->links[index], keeper->tracefs);
+    closer_add(keeper->closer, set->links[index], keeper->tracefs, false);
     arrdelswap(set->links, index);
 }
 
 void link_set_close(struct keeper *keeper, struct link_set *set)
 {
     array_each(link, set->links)
-        closer_add(keeper->closer, *link, keeper->tracefs);
+        closer_add(keeper->closer, *link, keeper->tracefs, set->scope == SCOPE_PROCESS);
     if (set->scope == SCOPE_PROCESS && --keeper->process_set_count == 0)
         keeper->bpf->bss->hold_forks = keeper->marked;
     arrfree(set->links);

@@ -7,8 +7,6 @@
 
 #include "base/clock.h"
 
-#define TURN_PATIENCE (5 * SECOND)
-
 int locks_open(void)
 {
     if (mkdir(RUN_FOLDER, 0755) == 0)
@@ -57,11 +55,11 @@ bool lock_wait_until_free(int locks, enum lock_kind kind, uint64_t key, int64_t 
     return true;
 }
 
-int locks_take_turn(bool is_urgent)
+int locks_take_turn(int64_t patience)
 {
     int locks = locks_open();
-    for (int64_t deadline = clock_now() + TURN_PATIENCE * (is_urgent ? 1 : 6);
+    for (int64_t deadline = clock_now() + patience;
          !lock_try(locks, LOCK_TURN, 0) && clock_now() < deadline;)
-        usleep(is_urgent ? 1000 : 20000);
+        usleep(500);
     return locks;
 }

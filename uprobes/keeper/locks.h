@@ -16,7 +16,7 @@ enum lock_kind {
     LOCK_INTEREST,   /* of an inode, shared: a keeper has sites in the file */
     LOCK_FILE_LINKS, /* of an inode: a keeper arms every process that maps the file */
     LOCK_ARENA,      /* of an inode: a keeper collects from the stubs in it */
-    LOCK_TURN,       /* of the machine: a pool is making or closing links */
+    LOCK_TURN,       /* of the machine: a keeper is making or closing links */
 };
 
 /* -1 where /run cannot be written. Every lock on that descriptor then seems to be free. */
@@ -30,10 +30,10 @@ uint64_t locks_process_key(pid_t pid);
 /*
  * The kernel takes one lock of the whole machine for each probe. Threads that make or close links
  * side by side hand it over at every probe, which is many times slower than one after another and
- * holds up every fork. This waits for a turn, which lasts until the descriptor is closed, but for
- * some seconds at most. An urgent caller usually gets there first.
+ * holds up every fork. This waits for a turn, which lasts until the descriptor is closed, and goes
+ * on without one after `patience`.
  */
-int locks_take_turn(bool is_urgent);
+int locks_take_turn(int64_t patience);
 
 bool lock_try(int locks, enum lock_kind kind, uint64_t key);
 void lock_release(int locks, enum lock_kind kind, uint64_t key);

@@ -253,7 +253,7 @@ void scopes_honour_writers(struct keeper *keeper)
         if (!module->leased || fcntl(module->file, F_GETLEASE) == F_RDLCK)
             continue;
         forget(keeper, module);
-        closer_wait(keeper->closer);
+        closer_wait(keeper->closer, true);
         fcntl(module->file, F_SETLEASE, F_UNLCK);
         module->leased = false;
     }

@@ -182,7 +182,7 @@ static void stop(struct keeper *keeper)
             restore_members(keeper);
         } else {
             close_links(keeper);
-            closer_wait(keeper->closer);
+            closer_wait(keeper->closer, true);
         }
         holds_finish(keeper);
         eviction_finish(keeper);
@@ -197,7 +197,7 @@ static void stop(struct keeper *keeper)
 
     close_links(keeper);
     programs_detach(keeper);
-    closer_wait(keeper->closer);
+    closer_wait(keeper->closer, false);
 }
 
 void keeper_serve(struct keeper *keeper)
@@ -205,7 +205,7 @@ void keeper_serve(struct keeper *keeper)
     pthread_mutex_init(&keeper->lock, NULL);
     pthread_mutex_init(&keeper->text_lock, NULL);
     keeper->answer = memory_allocate(1, sizeof(*keeper->answer));
-    keeper->closer = closer_create(keeper->options.pooled);
+    keeper->closer = closer_create();
     keeper->wake = eventfd(0, EFD_NONBLOCK);
     keeper->locks = locks_open();
     keeper->tracefs = -1;
