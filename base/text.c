@@ -3,6 +3,7 @@
 
 #include <fnmatch.h>
 #include <locale.h>
+#include <pthread.h>
 #include <string.h>
 #include <wchar.h>
 
@@ -15,12 +16,21 @@ static bool is_plain_ascii(const char *text)
     return !*text;
 }
 
+/* Loaded once and kept, as loading it takes far longer than cleaning a line. */
+static locale_t utf8;
+
+static void load_utf8(void)
+{
+    utf8 = newlocale(LC_CTYPE_MASK, "C.UTF-8", NULL);
+}
+
 char *text_printable(const char *text)
 {
     char *copy = string_copy(text);
     if (is_plain_ascii(copy))
         return copy;
-    locale_t utf8 = newlocale(LC_CTYPE_MASK, "C.UTF-8", NULL);
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+    pthread_once(&once, load_utf8);
     locale_t previous = uselocale(utf8);
     for (char *at = copy, *end = copy + strlen(copy); at < end;) {
         wchar_t character = 0;
@@ -31,8 +41,6 @@ char *text_printable(const char *text)
             *at++ = '?';
     }
     uselocale(previous);
-    if (utf8)
-        freelocale(utf8);
     return copy;
 }
 
