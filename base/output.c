@@ -27,6 +27,31 @@ static int open_temporary(struct output *output)
     return descriptor;
 }
 
+/* A link such as /dev/stdout names a stream, and must not be replaced when that goes to a file. */
+static int standard_stream_behind(const char *path, const struct stat *target)
+{
+    struct stat link, stream;
+    if (lstat(path, &link) || !S_ISLNK(link.st_mode))
+        return -1;
+    for (int standard = STDOUT_FILENO; standard <= STDERR_FILENO; standard++)
+        if (!fstat(standard, &stream) && stream.st_dev == target->st_dev &&
+            stream.st_ino == target->st_ino)
+            return standard;
+    return -1;
+}
+
+static int open_output(struct output *output)
+{
+    struct stat status;
+    if (stat(output->path, &status))
+        return open_temporary(output);
+    int standard = standard_stream_behind(output->path, &status);
+    if (standard >= 0)
+        return fcntl(standard, F_DUPFD_CLOEXEC, 0);
+    return S_ISREG(status.st_mode) ? open_temporary(output)
+                                   : open(output->path, O_WRONLY | O_CLOEXEC);
+}
+
 int output_init(struct output *output, const char *path, struct error *error)
 {
     if (!path || strcmp(path, "-") == 0) {
@@ -34,10 +59,7 @@ int output_init(struct output *output, const char *path, struct error *error)
         return 0;
     }
     *output = (struct output){.path = string_copy(path)};
-    struct stat status;
-    int descriptor = stat(path, &status) == 0 && !S_ISREG(status.st_mode)
-                         ? open(path, O_WRONLY | O_CLOEXEC)
-                         : open_temporary(output);
+    int descriptor = open_output(output);
     if (descriptor < 0)
         return fail(error, ERROR_BAD_INPUT, "cannot write %s: %m; choose another path with -o",
                     path);

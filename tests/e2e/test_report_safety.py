@@ -2,6 +2,7 @@
 
 import os
 import re
+import subprocess
 import tempfile
 from pathlib import Path
 
@@ -9,6 +10,7 @@ import pytest
 from support.commands import covtrace
 from support.consumers import agreed_totals, report
 from support.made_up import Function, alter, encode, record, shop, source
+from support.programs import COVTRACE
 
 FORMATS = "table functions source never-run tests html markdown json lcov cobertura opencover sonar"
 NOBODY = {"SUDO_UID": "65534", "SUDO_GID": "65534"}
@@ -72,6 +74,16 @@ def test_a_failure_loses_nothing():
     covtrace("merge", "-o", "covtrace.db", "covtrace.db", source("notes.txt"), status=1)
     assert Path("covtrace.db").read_bytes() == content
     assert "No space left" in failure("-o", "/dev/full")
+
+
+def test_a_link_to_standard_output_is_written_through_and_kept():
+    shop()
+    Path("stdout").symlink_to("/proc/self/fd/1")
+    with open("log", "w", buffering=1) as log:
+        log.write("before\n")
+        subprocess.run([COVTRACE, "report", "-o", "stdout"], stdout=log, check=True)
+    assert Path("stdout").is_symlink()
+    assert Path("log").read_text() == "before\n" + report()
 
 
 def test_hostile_names_stay_text():
