@@ -62,6 +62,14 @@ def test_a_recording_of_functions_has_no_lines():
     assert "2 of 5 functions" in covtrace("report", "--fail-under", 41, status=3).stderr
 
 
+@pytest.mark.parametrize("name", ["lcov", "cobertura", "opencover", "sonar"])
+def test_a_format_that_would_be_empty_says_why_the_code_is_unobserved(name):
+    record("covtrace.db", {source("a.c"): [Function("f", 1, "??")]})
+    result = covtrace("report", "--format", name, status=1)
+    assert "unobserved: the kernel refused the probe" in result.stderr and not result.stdout
+    assert "? | step(2);" in report("--format", "source")
+
+
 @pytest.mark.root
 def test_genhtml_2_accepts_functions_that_do_not_match_their_lines():
     functions = [

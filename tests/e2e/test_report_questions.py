@@ -86,6 +86,30 @@ def test_the_tests_that_a_patch_affects(patch, tests):
     assert report("--affected", "-", input=patch).split() == tests.split()
 
 
+@pytest.mark.parametrize(
+    ("lines", "tests"),
+    [
+        ([3], "outer"),
+        ([6], "closure outer"),
+        ([3, 22], "last outer"),
+        ([3, 15, 22], "closure last other outer"),
+    ],
+)
+def test_insertions_affect_all_the_functions_around_them(lines, tests):
+    path = source("a.go")
+    functions = [
+        Function("f", 1, "H        H"),
+        Function("f.func1", 5, "H H"),
+        Function("g", 20, "H  H"),
+        Function("h", 25, "H"),
+    ]
+    ran = {"outer": 1, "closure": 5, "last": 20, "other": 25}
+    record("covtrace.db", {path: functions}, tests={name: {path: [ran[name]]} for name in ran})
+    hunks = (f"@@ -{line},0 +{line + 1 + shift} @@\n+new\n" for shift, line in enumerate(lines))
+    patch = "--- a/a.go\n+++ b/a.go\n" + "".join(hunks)
+    assert report("--affected", "-", input=patch).split() == tests.split()
+
+
 def test_tests_survive_a_merge_and_appear_in_the_formats():
     cart, _ = shop("a.db")
     shop("b.db", build="y", tests={"idles": {cart: [21]}, "a<b": {cart: [20]}})

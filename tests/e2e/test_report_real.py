@@ -118,3 +118,12 @@ def test_the_copies_of_a_branch_join_and_runs_add_up():
     assert marked_line("one.db", "two.db") == (8, False, [("hit", 2), ("hit", 6)])
     assert marked_line("one.db", "plain.db") == (3, True, [("hit", 3), ("unobserved", None)])
     assert f"branches on {number}" in covtrace("diff", "two.db", "one.db").stdout
+
+
+def test_a_file_is_not_dead_because_its_chosen_functions_are():
+    covtrace("--function", "second", "--", build("server.c"), input="first\n")
+    covtrace("merge", "-o", "merged.db", "covtrace.db")
+    for recording in ("covtrace.db", "merged.db"):
+        listing = report(recording, "--never-run")
+        assert "1 function never ran" in listing and "  second  " in listing
+        assert "No file is listed" in listing and "file never ran" not in listing

@@ -10,7 +10,7 @@ from pathlib import Path
 
 SCHEMA = """
 PRAGMA application_id = 0x63767472; PRAGMA user_version = 1; PRAGMA synchronous = OFF;
-CREATE TABLE recording(began, ended, finished);
+CREATE TABLE recording(began, ended, finished, by_name);
 CREATE TABLE modules(id INTEGER PRIMARY KEY, path, identity, origin, level, layout);
 CREATE TABLE results(module INTEGER PRIMARY KEY, hits, reasons, stacks, edges, counts);
 CREATE TABLE processes(host, name, pid, count, began, ended, watched, from_start);
@@ -159,7 +159,7 @@ def record(output, files, build="x", has_lines=True, tests=None, from_start=True
         if state != " "
     ]
     rows = [
-        ("recording", BEGAN, ENDED, finished),
+        ("recording", BEGAN, ENDED, finished, False),
         ("modules", 0, f"/bin/{build}", build, build, has_lines, layout(paths, methods, points)),
         ("results", 0, *results(methods, points)),
         ("processes", "host", build, 7, 1, BEGAN, ENDED, ENDED - BEGAN, from_start),

@@ -1,7 +1,7 @@
 /* Reading recordings for the commands that work on them. Lists of paths end with NULL. */
 #pragma once
 
-#include "user/reports/words.h"
+#include "user/reports/caveats.h"
 
 /*
  * Reads and merges the files, one at a time, and says which are unfinished or superseded. The

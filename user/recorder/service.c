@@ -201,6 +201,7 @@ static void on_news(struct exchange *exchange)
     case VERB_ARMED:
         recorder->armed = true;
         recorder->recording.began = clock_wall();
+        recorder->recording.by_name = recorder->settings.filter.functions;
         recorder->next_checkpoint = clock_now() + COLLECT_INTERVAL / 2;
         reach(recorder, COVTRACE_RECORDING);
         break;

@@ -2,6 +2,7 @@
 #include <inttypes.h>
 #include <sys/param.h>
 
+#include "user/reports/caveats.h"
 #include "user/reports/formats.h"
 #include "user/reports/words.h"
 

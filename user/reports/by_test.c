@@ -1,41 +1,17 @@
-/* Coverage by test: the list of tests, who ran a line, and which tests a patch affects. */
+/* Which tests ran a line, and which tests a patch affects. */
 #include <fnmatch.h>
 #include <string.h>
 
-#include "user/reports/formats.h"
 #include "user/reports/questions.h"
 #include "user/reports/span_index.h"
-#include "user/reports/words.h"
 
 /* The lines and functions whose tests are wanted. */
 struct selection {
     const struct coverage *coverage;
     bool *lines, *functions;
-    const struct covered_file *whole_file; /* the last of which all is selected */
     bool everything;
     bool doubtful; /* some of it was not watched */
 };
-
-int require_tests(const struct coverage *coverage, struct error *error)
-{
-    if (arrlenu(coverage->recording->spans.names))
-        return 0;
-    return fail(error, ERROR_BAD_INPUT,
-                "the recording has no tests; name them while recording, with covtrace ctl mark");
-}
-
-int write_tests(FILE *stream, const struct coverage *coverage, struct error *error)
-{
-    (void)error;
-    SCOPED(span_index_deinit) struct span_index index = span_index_make(coverage);
-    fputs("  Lines  Functions  Test\n", stream);
-    for (uint32_t test = 0; test < arrlenu(index.names); test++) {
-        SCOPED_ARRAY uint32_t *lines = span_index_items_of(&index, index.lines, test);
-        SCOPED_ARRAY uint32_t *functions = span_index_items_of(&index, index.functions, test);
-        fprintf(stream, "%7zu  %9zu  %s\n", arrlenu(lines), arrlenu(functions), index.names[test]);
-    }
-    return 0;
-}
 
 static struct selection selection_make(const struct coverage *coverage)
 {
@@ -117,22 +93,8 @@ static bool is_header(const char *path)
     return fnmatch("*.@(h|hh|hpp|hxx|inc|def|inl|ipp)", path, FNM_EXTMATCH) == 0;
 }
 
-/* For a change that has no code of its own: the functions around it, or else the whole file. */
-static void select_around(struct selection *selection, const struct covered_file *file,
-                          uint32_t first, uint32_t last)
+static void select_file(struct selection *selection, const struct covered_file *file)
 {
-    if (file == selection->whole_file)
-        return;
-    bool found = false;
-    slice_each(function, file->functions) {
-        if (function->line <= first && last <= function->last_line) {
-            select_function(selection, function);
-            found = true;
-        }
-    }
-    if (found)
-        return;
-    selection->whole_file = file;
     selection->everything |= is_header(file->location);
     slice_each(function, file->functions)
         select_function(selection, function);
@@ -140,9 +102,37 @@ static void select_around(struct selection *selection, const struct covered_file
         selection->lines[line - selection->coverage->lines] = true;
 }
 
+static int compare_places(const void *left, const void *right)
+{
+    const struct line_range *one = left, *other = right;
+    return ORDER(one->first, other->first) ?: ORDER(one->last, other->last);
+}
+
+/*
+ * For changes that have no code of their own: the functions around them, or else the whole file.
+ * A place is one line or two neighbours, so sorted places both begin and end in order.
+ */
+static void select_around(struct selection *selection, const struct covered_file *file,
+                          struct line_range *places)
+{
+    array_sort(places, compare_places);
+    size_t enclosed = 0; /* the places before this one all lie in functions */
+    slice_each(function, file->functions) {
+        size_t begin = array_lower_bound(places, first, function->line);
+        size_t end = array_lower_bound(places, last, (uint64_t)function->last_line + 1);
+        if (begin < end)
+            select_function(selection, function);
+        if (begin <= enclosed && enclosed < end)
+            enclosed = end;
+    }
+    if (enclosed < arrlenu(places))
+        select_file(selection, file);
+}
+
 static void select_change(struct selection *selection, const struct covered_file *file,
                           const struct patch_file *change)
 {
+    SCOPED_ARRAY struct line_range *places = NULL;
     const struct covered_line *line = file->lines.begin;
     array_each(range, change->before.lines) {
         for (uint32_t number = range->first; number <= range->last; number++) {
@@ -152,11 +142,12 @@ static void select_change(struct selection *selection, const struct covered_file
             if (has_code)
                 selection->lines[line - selection->coverage->lines] = true;
             if (!has_code || line->partial)
-                select_around(selection, file, number, number);
+                arrput(places, ((struct line_range){number, number}));
         }
     }
     array_each(after, change->insertions)
-        select_around(selection, file, *after, *after + 1);
+        arrput(places, ((struct line_range){*after, *after + 1}));
+    select_around(selection, file, places);
 }
 
 int answer_affected(struct answer *answer, const struct coverage *coverage,

@@ -42,32 +42,6 @@ int coverage_init(struct coverage *coverage, const struct recording *recording,
     return 0;
 }
 
-struct versions coverage_versions(const struct coverage *coverage, const char *location)
-{
-    if (!location || !coverage->files)
-        return (struct versions){0};
-    struct covered_file *low = coverage->files, *end = low + arrlenu(low);
-    for (struct covered_file *high = end; low < high;) {
-        struct covered_file *middle = low + (high - low) / 2;
-        if (strcmp(middle->location, location) < 0)
-            low = middle + 1;
-        else
-            high = middle;
-    }
-    struct versions versions = {low, low};
-    while (versions.end != end && strcmp(versions.end->location, location) == 0)
-        versions.end++;
-    return versions;
-}
-
-const struct covered_file *coverage_file_at(const struct coverage *coverage, const char *location)
-{
-    const struct covered_file *file = coverage_versions(coverage, location).begin;
-    while (file_is_further_version(file))
-        file++;
-    return file;
-}
-
 const struct covered_file **coverage_sorted_files(const struct coverage *coverage,
                                                   int (*compare)(const void *, const void *))
 {

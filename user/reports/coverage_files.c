@@ -3,6 +3,7 @@
 
 #include "base/text.h"
 #include "symbolize/paths.h"
+#include "user/reports/markers.h"
 #include "user/reports/steps.h"
 #include "user/store/checksum.h"
 
@@ -161,68 +162,6 @@ static char *common_folder(const struct coverage *coverage)
     return folder ?: string_copy("");
 }
 
-static bool ends_with_path(const char *path, const char *end)
-{
-    size_t length = strlen(path), end_length = strlen(end);
-    return length > end_length && path[length - end_length - 1] == '/' &&
-           strcmp(path + length - end_length, end) == 0;
-}
-
-static const char *find_exactly(const struct coverage *coverage, const char *path)
-{
-    struct versions versions = coverage_versions(coverage, path);
-    slice_each(file, versions)
-        if (!file->is_module)
-            return file->location;
-    return NULL;
-}
-
-static char *from_root(const struct coverage *coverage, const char *name)
-{
-    return path_join(*coverage->root ? coverage->root : "/", name);
-}
-
-int coverage_find(const struct coverage *coverage, const char *name, const char **location,
-                  struct error *error)
-{
-    SCOPED_MEMORY char *whole = from_root(coverage, name);
-    *location = find_exactly(coverage, whole);
-    /* A file that exists under that very name is not a short name for another one. */
-    if (*location || access(whole, F_OK) == 0)
-        return 0;
-    SCOPED_MEMORY char *end = path_join("", name);
-    array_each(file, coverage->files) {
-        if (file->is_module || !ends_with_path(file->location, end))
-            continue;
-        if (*location && strcmp(*location, file->location) != 0)
-            return fail(error, ERROR_BAD_INPUT,
-                        "%s could be %s or %s; give more of its path, or --source-root", name,
-                        *location, file->location);
-        *location = file->location;
-    }
-    return 0;
-}
-
-int coverage_find_patched(const struct coverage *coverage, const char *name, const char **location,
-                          struct error *error)
-{
-    *location = NULL;
-    if (!name)
-        return 0;
-    const char *slash = *name == '/' ? NULL : strchr(name, '/');
-    bool from_git = slash == name + 1 && strchr("abciwo", *name);
-    if (coverage_find(coverage, from_git ? slash + 1 : name, location, error))
-        return -1;
-    if (*location || !slash)
-        return 0;
-    /* diff -ru OLD NEW starts each path with a folder that is no part of the project. */
-    SCOPED_MEMORY char *whole = from_root(coverage, name);
-    SCOPED_MEMORY char *stripped = from_root(coverage, slash + 1);
-    if (from_git || access(whole, F_OK) != 0)
-        *location = find_exactly(coverage, from_git ? whole : stripped);
-    return 0;
-}
-
 static int attach_patch(struct coverage *coverage, const struct patch_file *patch,
                         struct error *error)
 {
@@ -242,8 +181,8 @@ static void examine(struct covered_file *file, bool obeys_markers)
     SCOPED(source_deinit) struct source source = {0};
     file->status = source_load(&source, file->location, file->version);
     if (obeys_markers && source_is_usable(file->status)) {
-        file->excluded = source_exclusions(&source, "");
-        file->excluded_branches = source_exclusions(&source, "BR_");
+        file->excluded = markers_find(&source, "");
+        file->excluded_branches = markers_find(&source, "BR_");
     }
 }
 

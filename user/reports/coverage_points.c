@@ -45,8 +45,7 @@ static void list_modules(struct coverage *coverage)
         coverage->module_indexes[module->recorded - all] = module - coverage->modules;
 }
 
-/* A checkpoint can catch a count or an edge before the hit that it implies, or the other way round.
- */
+/* A checkpoint can catch a count or an edge before the hit that it implies, or the reverse. */
 static uint64_t reconcile(uint8_t *state, uint64_t count)
 {
     if (state_is_unobserved(*state))

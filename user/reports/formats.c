@@ -3,22 +3,23 @@
 
 #include <string.h>
 
-#include "user/reports/questions.h"
+#include "user/reports/span_index.h"
+#include "user/reports/words.h"
 
 static const struct format formats[] = {
-    {"table", write_table, FORMAT_NEEDS_NOTHING, NULL},
-    {"functions", write_functions, FORMAT_NEEDS_NOTHING, NULL},
-    {"source", write_source, FORMAT_NEEDS_LINES, NULL},
-    {"never-run", write_never_run, FORMAT_NEEDS_NOTHING, NULL},
+    {"table", write_table, 0, NULL},
+    {"functions", write_functions, 0, NULL},
+    {"source", write_source, FORMAT_NEEDS_FILES | FORMAT_NEEDS_LINES, NULL},
+    {"never-run", write_never_run, 0, NULL},
     {"tests", write_tests, FORMAT_NEEDS_TESTS, NULL},
-    {"html", write_html, FORMAT_NEEDS_NOTHING, "covtrace.html"},
-    {"markdown", write_markdown, FORMAT_NEEDS_NOTHING, NULL},
-    {"json", write_json, FORMAT_NEEDS_NOTHING, NULL},
-    {"lcov", write_lcov, FORMAT_NEEDS_FILES, NULL},
-    {"cobertura", write_cobertura, FORMAT_NEEDS_FILES, NULL},
-    {"opencover", write_opencover, FORMAT_NEEDS_NOTHING, NULL},
-    {"sonar", write_sonar, FORMAT_NEEDS_LINES, NULL},
-    {"drcov", write_drcov, FORMAT_NEEDS_NOTHING, NULL},
+    {"html", write_html, 0, "covtrace.html"},
+    {"markdown", write_markdown, 0, NULL},
+    {"json", write_json, 0, NULL},
+    {"lcov", write_lcov, FORMAT_NEEDS_FILES | FORMAT_NEEDS_WATCHED, NULL},
+    {"cobertura", write_cobertura, FORMAT_NEEDS_FILES | FORMAT_NEEDS_WATCHED, NULL},
+    {"opencover", write_opencover, FORMAT_NEEDS_WATCHED, NULL},
+    {"sonar", write_sonar, FORMAT_NEEDS_FILES | FORMAT_NEEDS_LINES | FORMAT_NEEDS_WATCHED, NULL},
+    {"drcov", write_drcov, 0, NULL},
 };
 
 int format_find(const struct format **format, const char *name, struct error *error)
@@ -40,14 +41,6 @@ static bool has_source(const struct coverage *coverage)
     return false;
 }
 
-static bool has_watched_source(const struct coverage *coverage)
-{
-    array_each(file, coverage->files)
-        if (file_has_watched_source(file))
-            return true;
-    return false;
-}
-
 static bool has_line_level(const struct recording *recording)
 {
     array_each(module, recording->modules)
@@ -56,9 +49,30 @@ static bool has_line_level(const struct recording *recording)
     return false;
 }
 
+/* Fails, with the commonest reason, if all that the format has a place for is unobserved. */
+static int require_watched(const struct format *format, const struct coverage *coverage,
+                           struct error *error)
+{
+    size_t states[POINT_STATE_COUNT] = {0};
+    array_each(line, coverage->lines)
+        states[line->state]++;
+    array_each(function, coverage->functions)
+        states[function->state] +=
+            !(format->needs & FORMAT_NEEDS_LINES) &&
+            !(format->needs & FORMAT_NEEDS_FILES && coverage->files[function->file].is_module);
+    if (states[POINT_HIT] || states[POINT_NOT_HIT])
+        return 0;
+    int commonest = POINT_HIT + 1;
+    for (int reason = commonest; reason < POINT_STATE_COUNT; reason++)
+        commonest = states[reason] > states[commonest] ? reason : commonest;
+    return fail(error, ERROR_NOTHING_TO_TRACE,
+                "%s would be empty, as the code is unobserved: %s; --format table shows it",
+                format->name, reason_text(commonest));
+}
+
 int format_check(const struct format *format, const struct coverage *coverage, struct error *error)
 {
-    if (format->needs == FORMAT_NEEDS_TESTS)
+    if (format->needs & FORMAT_NEEDS_TESTS)
         return require_tests(coverage, error);
     /* That a change touches no code is a true answer, if lines were recorded at all. */
     if (coverage->is_patch && has_line_level(coverage->recording))
@@ -70,18 +84,14 @@ int format_check(const struct format *format, const struct coverage *coverage, s
     if (!coverage->files)
         return fail(error, ERROR_NOTHING_TO_TRACE,
                     "there is nothing to report: the recording holds no code, or all is excluded");
-    if (format->needs != FORMAT_NEEDS_NOTHING && !has_source(coverage))
+    if (format->needs & FORMAT_NEEDS_FILES && !has_source(coverage))
         return fail(error, ERROR_NOTHING_TO_TRACE,
                     "%s needs source files, and none was watched; record a build with debug "
                     "information, or use --format functions or drcov",
                     format->name);
-    if (format->needs != FORMAT_NEEDS_NOTHING && !has_watched_source(coverage))
-        return fail(error, ERROR_NOTHING_TO_TRACE,
-                    "all the source is unobserved, which %s cannot show; --format table says why",
-                    format->name);
-    if (format->needs == FORMAT_NEEDS_LINES && !tally_watched(coverage->line_tally))
+    if (format->needs & FORMAT_NEEDS_LINES && !coverage->lines)
         return fail(error, ERROR_NOTHING_TO_TRACE,
                     "%s needs lines, and only functions were watched; record with --level line",
                     format->name);
-    return 0;
+    return format->needs & FORMAT_NEEDS_WATCHED ? require_watched(format, coverage, error) : 0;
 }

@@ -6,16 +6,16 @@
 typedef int format_writer(FILE *stream, const struct coverage *coverage, struct error *error);
 
 enum format_needs {
-    FORMAT_NEEDS_NOTHING,
-    FORMAT_NEEDS_FILES, /* it has no place for functions without a source file */
-    FORMAT_NEEDS_LINES,
-    FORMAT_NEEDS_TESTS,
+    FORMAT_NEEDS_FILES = 1, /* it has no place for functions without a source file */
+    FORMAT_NEEDS_LINES = 2,
+    FORMAT_NEEDS_WATCHED = 4, /* it has no place for what is unobserved */
+    FORMAT_NEEDS_TESTS = 8,
 };
 
 struct format {
     const char *name;
     format_writer *write;
-    enum format_needs needs;
+    unsigned needs;   /* enum format_needs bits */
     const char *page; /* for a page, where it goes without -o; NULL for standard output */
 };
 

@@ -2,11 +2,11 @@
  * The HTML report: one page that holds the JSON report, each source text, and the code that shows
  * them. No name from a recording becomes markup or the name of a file.
  */
+#include <jansson.h>
 #include <string.h>
 
 #include "base/embed.h"
 #include "user/reports/formats.h"
-#include "user/reports/json.h"
 #include "user/reports/words.h"
 
 enum {
@@ -20,9 +20,13 @@ EMBED(report_tree, "user/reports/html/tree.js");
 EMBED(report_source, "user/reports/html/source.js");
 EMBED(report_main, "user/reports/html/main.js");
 
-/* Only "<" can end a script element, and in JSON it occurs only in strings, where it can be
- * escaped. */
-static int write_inert(const char *text, size_t size, void *stream)
+struct page {
+    FILE *stream;
+    FILE *data; /* for the JSON inside a script element */
+};
+
+/* Only "<" can end the element, and JSON has it only in strings, where it can be escaped. */
+static ssize_t write_inert(void *stream, const char *text, size_t size)
 {
     const char *end = text + size;
     for (const char *bracket; (bracket = memchr(text, '<', end - text)); text = bracket + 1) {
@@ -30,58 +34,77 @@ static int write_inert(const char *text, size_t size, void *stream)
         fputs_unlocked("\\u003c", stream);
     }
     fwrite_unlocked(text, 1, end - text, stream);
-    return 0;
+    return size;
 }
 
-/* Consumes `value`. */
-static int write_data(FILE *stream, const char *id, json_t *value)
+static void start_data(struct page page, const char *id)
 {
-    fprintf(stream, "<script type=\"application/json\" id=\"%s\">", id);
-    int status = json_dump_callback(value, write_inert, stream, JSON_COMPACT);
-    fputs("</script>\n", stream);
-    json_decref(value);
-    return status;
+    fprintf(page.stream, "<script type=\"application/json\" id=\"%s\">", id);
 }
 
-/* The printable text in pieces, because a JSON value for each line costs far more. */
-static json_t *json_pieces(char *const *lines)
+static void end_data(struct page page)
 {
-    json_t *pieces = json_array();
+    fflush(page.data);
+    fputs("</script>\n", page.stream);
+}
+
+static void write_string(struct page page, const char *text, size_t size)
+{
+    json_auto_t *string = json_stringn_nocheck(text, size);
+    json_dumpf(string, page.data, JSON_ENCODE_ANY);
+}
+
+/* The printable text as an array of pieces, because a JSON value for each line costs far more. */
+static void write_pieces(struct page page, char *const *lines)
+{
     SCOPED_ARRAY char *piece = NULL;
+    fputs("[\"\"", page.data);
     array_each(line, lines) {
         SCOPED_MEMORY char *printable = source_line_printable(*line);
         size_t length = strlen(printable);
         *(char *)mempcpy(arraddnptr(piece, length + 1), printable, length) = '\n';
         if (arrlenu(piece) >= PIECE_SIZE || line == &arrlast(lines)) {
-            json_array_append_new(pieces, json_stringn_nocheck(piece, arrlenu(piece)));
-            arrdeln(piece, 0, arrlenu(piece));
+            fputc(',', page.data);
+            write_string(page, piece, arrlenu(piece));
+            array_clear(piece);
         }
     }
-    return pieces;
+    fputc(']', page.data);
 }
 
 /* Each text is an element of its own, so that the browser parses only those that are opened. */
-static int write_text(FILE *stream, const struct covered_file *file, size_t index)
+static void write_text(struct page page, const struct covered_file *file, size_t index)
 {
     SCOPED(source_deinit) struct source source = {0};
     if (!source_reload(&source, file->location, file->status))
-        return 0;
+        return;
     SCOPED_MEMORY char *id = string_format("text-%zu", index);
-    return write_data(stream, id, json_pieces(source.lines));
+    start_data(page, id);
+    write_pieces(page, source.lines);
+    end_data(page);
 }
 
 int write_html(FILE *stream, const struct coverage *coverage, struct error *error)
 {
+    SCOPED_STREAM FILE *data =
+        fopencookie(stream, "w", (cookie_io_functions_t){.write = write_inert});
+    if (!data)
+        return fail_errno(error, "cannot write the page");
+    struct page page = {stream, data};
     const char *body = strstr(report_page, "</head>");
     const char *end = strstr(body, "</body>");
     fprintf(stream, "%.*s<style>\n%s</style>\n%.*s", (int)(body - report_page), report_page,
             report_style, (int)(end - body), body);
-    json_t *report = json_of_coverage(coverage);
-    json_object_set_new(report, "watched", json_string(phrase_watched(coverage->recording).text));
-    int status = write_data(stream, "report", report);
+    start_data(page, "report");
+    int status = write_json(data, coverage, error);
+    end_data(page);
+    struct phrase watched = phrase_watched(coverage->recording);
+    start_data(page, "time-watched");
+    write_string(page, watched.text, strlen(watched.text));
+    end_data(page);
     array_each(file, coverage->files)
-        status |= write_text(stream, file, file - coverage->files);
+        write_text(page, file, file - coverage->files);
     fprintf(stream, "<script>\n%s%s%s%s</script>\n%s", report_widgets, report_tree, report_source,
             report_main, end);
-    return status ? fail(error, ERROR_SYSTEM, "jansson could not encode the report") : 0;
+    return status;
 }

@@ -1,11 +1,15 @@
-/* The JSON report, which docs/format.md describes. */
-#include "user/reports/json.h"
-
+/*
+ * The JSON report, which docs/format.md describes. Files are written as they come, as a tree of
+ * them takes a kilobyte for each line. jansson writes all text, and the rest of the report.
+ */
+#include <inttypes.h>
+#include <jansson.h>
 #include <nettle/base16.h>
 #include <string.h>
 
 #include "base/clock.h"
 #include "base/text.h"
+#include "user/reports/caveats.h"
 #include "user/reports/formats.h"
 #include "user/reports/span_index.h"
 #include "user/reports/words.h"
@@ -16,6 +20,7 @@ enum {
 };
 
 struct document {
+    FILE *stream;
     const struct coverage *coverage;
     struct span_index spans;
     json_t *test_numbers; /* one integer for each test, which all the sets share */
@@ -37,34 +42,44 @@ static json_t *json_texts(char *const *texts)
     return list;
 }
 
-static json_t *json_tally(struct tally tally)
+/* Consumes `value`. A failed write stays in the stream. */
+static void print_value(FILE *stream, const char *before, json_t *value, size_t flags)
 {
-    return json_pack("{sIsIsI}", "hit", (json_int_t)tally.hit, "not_hit", (json_int_t)tally.missed,
-                     "unobserved", (json_int_t)tally.unobserved);
+    fputs(before, stream);
+    json_dumpf(value, stream, JSON_COMPACT | JSON_ENCODE_ANY | flags);
+    json_decref(value);
 }
 
-static json_t *json_totals(struct tally lines, struct tally functions, struct tally branches)
+static void print_tally(FILE *stream, const char *before, struct tally tally)
 {
-    return json_pack("{sososo}", "lines", json_tally(lines), "functions", json_tally(functions),
-                     "branches", json_tally(branches));
+    fprintf(stream, "%s{\"hit\":%zu,\"not_hit\":%zu,\"unobserved\":%zu}", before, tally.hit,
+            tally.missed, tally.unobserved);
 }
 
-static void set_result(json_t *object, enum point_state state, uint64_t count)
+static void print_totals(FILE *stream, struct tally lines, struct tally functions,
+                         struct tally branches)
 {
-    json_object_set_new(object, "state",
-                        json_string(state == POINT_NOT_HIT ? "not_hit" : state_name(state)));
+    print_tally(stream, ",\"totals\":{\"lines\":", lines);
+    print_tally(stream, ",\"functions\":", functions);
+    print_tally(stream, ",\"branches\":", branches);
+    fputc('}', stream);
+}
+
+/* Opens the object of a function, a line or an edge. */
+static void start_result(FILE *stream, bool is_first, enum point_state state, uint64_t count)
+{
+    fprintf(stream, "%s{\"state\":\"%s\"", is_first ? "" : ",",
+            state == POINT_NOT_HIT ? "not_hit" : state_name(state));
     if (state_is_unobserved(state))
-        json_object_set_new(object, "reason", json_string(reason_key(state)));
-    if (count == COUNT_UNKNOWN)
-        return;
-    json_object_set_new(object, "count", json_integer(count_value(count)));
-    if (count_is_bound(count))
-        json_object_set_new(object, "at_least", json_true());
+        fprintf(stream, ",\"reason\":\"%s\"", reason_key(state));
+    if (count != COUNT_UNKNOWN)
+        fprintf(stream, ",\"count\":%" PRIu64 "%s", count_value(count),
+                count_is_bound(count) ? ",\"at_least\":true" : "");
 }
 
 /* Many lines are run by the same tests, so each set of tests is written once. */
-static void set_tests(struct document *document, json_t *object, struct span_credit *const *credits,
-                      uint32_t item)
+static void print_tests(struct document *document, struct span_credit *const *credits,
+                        uint32_t item)
 {
     SCOPED_ARRAY uint32_t *tests = span_index_tests_of(&document->spans, credits, item);
     if (!tests)
@@ -80,7 +95,7 @@ static void set_tests(struct document *document, json_t *object, struct span_cre
             json_array_append(set, json_array_get(document->test_numbers, *test));
         json_array_append_new(document->test_sets, set);
     }
-    json_object_set(object, "test_set", number);
+    fprintf(document->stream, ",\"test_set\":%lld", json_integer_value(number));
 }
 
 static json_t *json_stack(const struct recorded_stack *stack)
@@ -93,46 +108,43 @@ static json_t *json_stack(const struct recorded_stack *stack)
     return json_pack("{sbso}", "cut", stack->cut, "frames", frames);
 }
 
-static json_t *json_function(struct document *document, const struct covered_function *function)
+static void print_function(struct document *document, const struct covered_function *function)
 {
-    json_t *object =
-        json_pack("{sssssIsIsIso}", "name", function->name, "title", function->title, "line",
-                  (json_int_t)function->line, "last_line", (json_int_t)function->last_line, "bytes",
-                  (json_int_t)function->size, "lines", json_tally(function->lines));
+    FILE *stream = document->stream;
+    print_value(stream, ",\"name\":", json_string(function->name), 0);
+    print_value(stream, ",\"title\":", json_string(function->title), 0);
+    fprintf(stream, ",\"line\":%u,\"last_line\":%u,\"bytes\":%" PRIu64, function->line,
+            function->last_line, function->size);
+    print_tally(stream, ",\"lines\":", function->lines);
     if (tally_total(function->branches))
-        json_object_set_new(object, "branches", json_tally(function->branches));
-    set_result(object, function->state, function->count);
-    set_tests(document, object, document->spans.functions,
-              function - document->coverage->functions);
+        print_tally(stream, ",\"branches\":", function->branches);
+    print_tests(document, document->spans.functions, function - document->coverage->functions);
     if (function->stack)
-        json_object_set_new(object, "stack", json_stack(function->stack));
-    return object;
+        print_value(stream, ",\"stack\":", json_stack(function->stack), 0);
+    fputc('}', stream);
 }
 
-static json_t *json_branches(const struct covered_line *line)
+static void print_branch(FILE *stream, struct edges branch)
 {
-    json_t *branches = json_array(), *branch = NULL;
-    slice_each(edge, line->edges) {
-        if (edge->path == 0)
-            json_array_append_new(branches, branch = json_array());
-        json_t *object = json_object();
-        set_result(object, edge->state, edge->count);
+    slice_each(edge, branch) {
+        start_result(stream, edge == branch.begin, edge->state, edge->count);
         if (edge->target_line)
-            json_object_set_new(object, "to", json_integer(edge->target_line));
-        json_array_append_new(branch, object);
+            fprintf(stream, ",\"to\":%u", edge->target_line);
+        fputc('}', stream);
     }
-    return branches;
 }
 
-static json_t *json_line(struct document *document, const struct covered_line *line)
+static void print_covered_line(struct document *document, const struct covered_line *line)
 {
-    json_t *object = json_object();
-    json_object_set_new(object, "line", json_integer(line->number));
-    set_result(object, line->state, line->count);
-    if (line->edges.begin)
-        json_object_set_new(object, "branches", json_branches(line));
-    set_tests(document, object, document->spans.lines, line - document->coverage->lines);
-    return object;
+    FILE *stream = document->stream;
+    fprintf(stream, ",\"line\":%u", line->number);
+    branch_each(branch, line) {
+        fputs(branch.begin == line->edges.begin ? ",\"branches\":[[" : ",[", stream);
+        print_branch(stream, branch);
+        fputs(branch.end == line->edges.end ? "]]" : "]", stream);
+    }
+    print_tests(document, document->spans.lines, line - document->coverage->lines);
+    fputc('}', stream);
 }
 
 static json_t *json_checksum(const struct layout_file *version)
@@ -144,20 +156,27 @@ static json_t *json_checksum(const struct layout_file *version)
     return json_stringn(digits, sizeof(digits));
 }
 
-static json_t *json_file(struct document *document, const struct covered_file *file)
+static void print_file(struct document *document, const struct covered_file *file)
 {
-    json_t *functions = json_array();
-    slice_each(function, file->functions)
-        json_array_append_new(functions, json_function(document, function));
-    json_t *lines = json_array();
-    slice_each(line, file->lines)
-        json_array_append_new(lines, json_line(document, line));
-    return json_pack("{sssssosssosososo}", "path", file->path, "name", file->name, "recorded_path",
-                     json_text(file->version->path ?: file->location), "source",
-                     file->is_module ? "none" : source_status_name(file->status), "md5",
-                     json_checksum(file->version), "totals",
-                     json_totals(file->line_tally, file->function_tally, file->branch_tally),
-                     "functions", functions, "lines", lines);
+    FILE *stream = document->stream;
+    print_value(stream, file == document->coverage->files ? "{" : ",{",
+                json_pack("{sssssossso}", "path", file->path, "name", file->name, "recorded_path",
+                          json_text(file->version->path ?: file->location), "source",
+                          file->is_module ? "none" : source_status_name(file->status), "md5",
+                          json_checksum(file->version)),
+                JSON_EMBED);
+    print_totals(stream, file->line_tally, file->function_tally, file->branch_tally);
+    fputs(",\"functions\":[", stream);
+    slice_each(function, file->functions) {
+        start_result(stream, function == file->functions.begin, function->state, function->count);
+        print_function(document, function);
+    }
+    fputs("],\"lines\":[", stream);
+    slice_each(line, file->lines) {
+        start_result(stream, line == file->lines.begin, line->state, line->count);
+        print_covered_line(document, line);
+    }
+    fputs("]}", stream);
 }
 
 static json_t *json_modules(const struct coverage *coverage)
@@ -215,42 +234,33 @@ static json_t *json_heading(const struct coverage *coverage)
     const struct recording *recording = coverage->recording;
     char **caveats = coverage_caveats(coverage);
     json_t *heading = json_pack(
-        "{sssi sbsoso sosb sososo sososo so}", "format", "covtrace", "version", JSON_REPORT_VERSION,
+        "{sssi sbsoso sosb sososo sososo}", "format", "covtrace", "version", JSON_REPORT_VERSION,
         "finished", recording->finished, "began", json_milliseconds(recording->began), "ended",
         json_milliseconds(recording->ended), "root", json_text(coverage->root),
         "changed_lines_only", coverage->is_patch, "modules", json_modules(coverage), "processes",
         json_processes(recording), "gaps", json_gaps(recording), "notes",
-        json_texts(recording->notes), "caveats", json_texts(caveats), "reasons", json_reasons(),
-        "totals",
-        json_totals(coverage->line_tally, coverage->function_tally, coverage->branch_tally));
+        json_texts(recording->notes), "caveats", json_texts(caveats), "reasons", json_reasons());
     strings_free(caveats);
     return heading;
 }
 
-json_t *json_of_coverage(const struct coverage *coverage)
-{
-    json_auto_t *test_numbers = json_array();
-    json_auto_t *set_numbers = json_object();
-    struct document document = {coverage, span_index_make(coverage), test_numbers, json_array(),
-                                set_numbers};
-    for (size_t test = 0; test < arrlenu(document.spans.names); test++)
-        json_array_append_new(test_numbers, json_integer(test));
-    json_t *files = json_array();
-    array_each(file, coverage->files)
-        json_array_append_new(files, json_file(&document, file));
-    json_t *report = json_heading(coverage);
-    json_object_set_new(report, "files", files);
-    json_object_set_new(report, "tests", json_texts(document.spans.names));
-    json_object_set_new(report, "test_sets", document.test_sets);
-    span_index_deinit(&document.spans);
-    return report;
-}
-
 int write_json(FILE *stream, const struct coverage *coverage, struct error *error)
 {
-    json_auto_t *report = json_of_coverage(coverage);
-    if (json_dumpf(report, stream, JSON_COMPACT))
-        return fail_errno(error, "cannot write the JSON report");
-    fputc('\n', stream);
+    (void)error;
+    json_auto_t *test_numbers = json_array();
+    json_auto_t *set_numbers = json_object();
+    struct document document = {stream,       coverage,     span_index_make(coverage),
+                                test_numbers, json_array(), set_numbers};
+    for (size_t test = 0; test < arrlenu(document.spans.names); test++)
+        json_array_append_new(test_numbers, json_integer(test));
+    print_value(stream, "{", json_heading(coverage), JSON_EMBED);
+    print_totals(stream, coverage->line_tally, coverage->function_tally, coverage->branch_tally);
+    fputs(",\"files\":[", stream);
+    array_each(file, coverage->files)
+        print_file(&document, file);
+    print_value(stream, "],\"tests\":", json_texts(document.spans.names), 0);
+    print_value(stream, ",\"test_sets\":", document.test_sets, 0);
+    fputs("}\n", stream);
+    span_index_deinit(&document.spans);
     return 0;
 }

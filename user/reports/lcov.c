@@ -154,8 +154,7 @@ static void write_file(FILE *stream, const struct covered_file *file)
     end_record(stream, lines);
 }
 
-/* A test's records list only the lines that it ran. lcov allows only word characters in its name.
- */
+/* A test's records have only the lines that it ran. lcov wants its name in word characters. */
 static void write_test(FILE *stream, const struct coverage *coverage, const char *test,
                        const uint32_t *indexes)
 {

@@ -1,6 +1,7 @@
 /* Markdown for a pull request: the totals, then the files with most left to cover. */
 #include <string.h>
 
+#include "user/reports/caveats.h"
 #include "user/reports/formats.h"
 #include "user/reports/words.h"
 

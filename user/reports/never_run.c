@@ -1,4 +1,5 @@
 /* The dead-code list: files and functions that were watched throughout and never ran. */
+#include "user/reports/caveats.h"
 #include "user/reports/formats.h"
 #include "user/reports/words.h"
 
@@ -107,7 +108,11 @@ int write_never_run(FILE *stream, const struct coverage *coverage, struct error 
     SCOPED_ARRAY struct entry *files = NULL;
     SCOPED_ARRAY struct entry *functions = NULL;
     list_dead(coverage, &files, &functions);
-    print_entries(stream, files, "file");
+    if (coverage->recording->by_name)
+        fputs("\nNo file is listed, as only the functions that --function chose were watched.\n",
+              stream);
+    else
+        print_entries(stream, files, "file");
     print_entries(stream, functions, "function");
     if (coverage->function_tally.unobserved)
         fprintf(stream, "\nNot listed: %s, which may have run.\n",

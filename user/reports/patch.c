@@ -7,7 +7,6 @@
 #include "base/invoker.h"
 #include "base/text.h"
 #include "user/reports/source.h"
-#include "user/store/checksum.h"
 
 struct parser {
     const char *path;

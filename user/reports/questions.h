@@ -8,9 +8,6 @@ struct answer {
     char **doubts; /* stb_ds array of sentences, which the caller shows and frees */
 };
 
-/* Fails if the recording has no spans. */
-int require_tests(const struct coverage *coverage, struct error *error);
-
 /* The tests that ran "FILE:LINE", one on each line. */
 int answer_who(struct answer *answer, const struct coverage *coverage, const char *place,
                struct error *error);

@@ -5,8 +5,8 @@
 #include <string.h>
 
 #include "base/file.h"
+#include "base/memory.h"
 #include "base/text.h"
-#include "user/store/checksum.h"
 
 #define BYTE_ORDER_MARK "\xef\xbb\xbf"
 
@@ -101,35 +101,6 @@ bool source_reload(struct source *source, const char *path, enum source_status s
 const char *source_status_name(enum source_status status)
 {
     return (const char *[]){"missing", "changed", "unverified", "same"}[status];
-}
-
-static bool has_marker(const char *line, const char *subject, const char *kind)
-{
-    static const char *const tools[] = {"LCOV_EXCL_", "GCOVR_EXCL_"};
-    for (size_t tool = 0; tool < COUNT_OF(tools); tool++)
-        for (const char *at = line; (at = strstr(at, tools[tool]));)
-            if (text_starts_with(at += strlen(tools[tool]), subject) &&
-                text_starts_with(at + strlen(subject), kind))
-                return true;
-    return false;
-}
-
-struct line_range *source_exclusions(struct source *source, const char *subject)
-{
-    if (!memmem(source->text, source->size, "_EXCL_", strlen("_EXCL_")))
-        return NULL;
-    source_split(source);
-    struct line_range *ranges = NULL;
-    bool inside = false;
-    array_each(line, source->lines) {
-        /* As in lcov, a section includes the line that starts it, but not the one that stops it. */
-        inside =
-            (inside || has_marker(*line, subject, "START")) && !has_marker(*line, subject, "STOP");
-        uint32_t number = line - source->lines + 1;
-        if (inside || has_marker(*line, subject, "LINE"))
-            ranges_add(&ranges, number, number);
-    }
-    return ranges;
 }
 
 char *source_line_printable(const char *line)

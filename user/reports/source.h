@@ -1,8 +1,9 @@
 /* The text of source files and patches, whatever their line endings. */
 #pragma once
 
-#include "symbolize/layout.h"
-#include "user/reports/ranges.h"
+#include <stddef.h>
+
+#include "user/store/checksum.h"
 
 enum source_status {
     SOURCE_MISSING,
@@ -38,9 +39,6 @@ bool source_reload(struct source *source, const char *path, enum source_status s
 
 /* "missing", "changed", "unverified" or "same". */
 const char *source_status_name(enum source_status status);
-
-/* The lines that LCOV_EXCL_ and GCOVR_EXCL_ markers leave out; `subject` is "" or "BR_". */
-struct line_range *source_exclusions(struct source *source, const char *subject);
 
 /* A printable copy of a line, with its tabs expanded. */
 char *source_line_printable(const char *line);

@@ -195,3 +195,11 @@ char **spans_named(const struct coverage *coverage)
     SCOPED_ARRAY uint32_t *spans = sorted_spans(set, coverage->chosen_spans);
     return printable_names(set, spans);
 }
+
+int require_tests(const struct coverage *coverage, struct error *error)
+{
+    if (arrlenu(coverage->recording->spans.names))
+        return 0;
+    return fail(error, ERROR_BAD_INPUT,
+                "the recording has no tests; name them while recording, with covtrace ctl mark");
+}

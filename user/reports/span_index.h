@@ -8,8 +8,7 @@ struct span_index {
     char **names;    /* stb_ds array, printable */
     uint32_t *spans; /* for each test, its span */
     uint32_t *tests; /* for each span, its test, if it is chosen */
-    /* For each group of spans, an stb_ds array of the hit lines, or functions, with who ran them.
-     */
+    /* For each group of spans, an stb_ds array of the hit lines or functions, and who ran them. */
     struct span_credit **lines, **functions;
 };
 
@@ -35,3 +34,6 @@ char **spans_that_ran(const struct coverage *coverage, const bool *lines, const 
 
 /* The same for all tests, whatever they ran. */
 char **spans_named(const struct coverage *coverage);
+
+/* Fails if the recording has no spans. */
+int require_tests(const struct coverage *coverage, struct error *error);

@@ -1,6 +1,7 @@
 /* The terminal's table of files and functions, and the summary, which is a short form of it. */
 #include <string.h>
 
+#include "user/reports/caveats.h"
 #include "user/reports/formats.h"
 #include "user/reports/summary.h"
 #include "user/reports/words.h"

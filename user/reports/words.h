@@ -31,6 +31,9 @@ struct phrase phrase_amounts(size_t lines, size_t functions, size_t branches, co
 /* What follows the name of a file whose text cannot be shown, as " (source missing)". */
 struct phrase phrase_source(const struct covered_file *file);
 
+/* "250 ms", "3.5 h". */
+struct phrase phrase_duration(double seconds);
+
 /* "3 processes on 2 hosts for 3.5 h in all". */
 struct phrase phrase_watched(const struct recording *recording);
 
@@ -42,15 +45,6 @@ void print_ranges(FILE *stream, const char *prefix, const struct covered_line *b
                   const struct covered_line *end, enum point_state state, size_t most);
 
 bool any_watched_from_start(const struct recording *recording);
-
-/* A sentence that introduces the gaps and one for each cause, as an stb_ds array; NULL for none. */
-char **describe_gaps(const struct recording *recording);
-
-/* Prints those, and an empty line. A report for people begins with it. */
-void print_gaps(FILE *stream, const struct recording *recording);
-
-/* What a reader must know before trusting the figures, as an stb_ds array of sentences. */
-char **coverage_caveats(const struct coverage *coverage);
 
 /* Prints printable text and a newline. */
 void print_line(FILE *stream, const char *format, ...) __attribute__((format(printf, 2, 3)));

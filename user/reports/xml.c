@@ -78,7 +78,11 @@ void xml_attribute(struct xml *xml, const char *name, const char *text)
 void xml_number(struct xml *xml, const char *name, double number)
 {
     char text[32];
-    snprintf(text, sizeof(text), "%.12g", number);
+    /* Most are whole, and printf takes several times as long over a double. */
+    if (number == (double)(int64_t)number)
+        snprintf(text, sizeof(text), "%jd", (intmax_t)number);
+    else
+        snprintf(text, sizeof(text), "%.12g", number);
     xml_attribute(xml, name, text);
 }
 

@@ -13,7 +13,6 @@ int source_open(const char *path)
 {
     SCOPED_DESCRIPTOR int descriptor = invoker_open(path);
     struct stat status;
-    /* Files in /proc claim to be empty, and reading some of them blocks or consumes something. */
     if (descriptor < 0 || fstat(descriptor, &status) || status.st_size == 0 ||
         status.st_size > SOURCE_SIZE_LIMIT)
         return -1;

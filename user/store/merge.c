@@ -181,6 +181,7 @@ void recording_merge(struct recording *whole, struct recording *part)
     whole->began = MIN(whole->began, part->began);
     whole->ended = MAX(whole->ended, part->ended);
     whole->finished = whole->finished && part->finished;
+    whole->by_name |= part->by_name;
     SCOPED_ARRAY uint32_t *modules = NULL;
     array_each(module, part->modules)
         arrput(modules, add_module(whole, module));

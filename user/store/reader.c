@@ -80,6 +80,7 @@ static bool read_recording(struct loader *loader, sqlite3_stmt *row)
     loader->recording->began = sqlite3_column_int64(row, 0);
     loader->recording->ended = sqlite3_column_int64(row, 1);
     loader->recording->finished = sqlite3_column_int(row, 2);
+    loader->recording->by_name = sqlite3_column_int(row, 3);
     return true;
 }
 
@@ -174,7 +175,7 @@ static bool read_table(struct loader *loader, const char *table, const char *col
 static const char *read_tables(struct loader *loader)
 {
     const struct recording *recording = loader->recording;
-    if (!read_table(loader, "recording", "began, ended, finished", read_recording) ||
+    if (!read_table(loader, "recording", "began, ended, finished, by_name", read_recording) ||
         loader->rows != 1)
         return "recording";
     if (!read_table(loader, "modules", "id, path, identity, origin, level, layout", read_module))

@@ -63,6 +63,7 @@ struct recorded_span {
 struct recording {
     int64_t began, ended; /* nanoseconds since 1970 */
     bool finished;        /* false in a checkpoint */
+    bool by_name;         /* functions were chosen by name, so a file may have unwatched ones */
     struct recorded_module *modules;
     struct recorded_process *processes;
     struct gap *gaps;

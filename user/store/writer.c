@@ -26,7 +26,7 @@ struct store_writer {
 static const char schema[] =
     "PRAGMA auto_vacuum = FULL; PRAGMA journal_mode = OFF;"
     "PRAGMA application_id = %d; PRAGMA user_version = %d;"
-    "CREATE TABLE recording(began INTEGER, ended INTEGER, finished INTEGER);"
+    "CREATE TABLE recording(began INTEGER, ended INTEGER, finished INTEGER, by_name INTEGER);"
     "CREATE TABLE modules(id INTEGER PRIMARY KEY, path TEXT, identity TEXT, origin TEXT,"
     " level INTEGER, layout BLOB);"
     "CREATE TABLE results(module INTEGER PRIMARY KEY, hits BLOB, reasons BLOB, stacks BLOB,"
@@ -130,7 +130,7 @@ static void put_recording(struct store_writer *writer, const struct recording *r
     execute(writer, "BEGIN; DELETE FROM recording; DELETE FROM processes; DELETE FROM gaps;"
                     "DELETE FROM notes");
     insert(writer, "recording", {.number = recording->began}, {.number = recording->ended},
-           {.number = finished});
+           {.number = finished}, {.number = recording->by_name});
     put_modules(writer, recording->modules);
     array_each(process, recording->processes)
         insert(writer, "processes", {.text = process->host ?: ""}, {.text = process->name ?: ""},

@@ -105,7 +105,7 @@ class Overview {
     byId("cards").append(card("Functions", functions));
     if (total(branches)) byId("cards").append(card("Branches", branches));
     byId("cards").append(element("div", "card",
-      element("h2", "", "Watched"), element("p", "", report.watched),
+      element("h2", "", "Watched"), element("p", "", JSON.parse(byId("time-watched").textContent)),
       element("p", "faint", `until ${new Date(report.ended).toLocaleString([], { dateStyle: "medium", timeStyle: "short" })}`),
       element("p", "faint", fromStart ? "Start-up is included." : "Attached after start-up, so that code is not hit.")));
   }
