@@ -13,7 +13,7 @@ from support.commands import TIMEOUT, covtrace
 from support.coverage import check_lines, read_coverage
 from support.profiles import pprof
 from support.programs import build
-from support.targets import changed_bytes
+from support.targets import changed_bytes, suspend
 
 pytestmark = pytest.mark.root
 SIDECAR = ("--workload=shop", "--container=app")
@@ -87,8 +87,8 @@ def test_a_worker_that_hangs_or_dies_holds_up_no_other(start_agent):
     app = PodContainer(agent, "app", build("server.c"))
     app.ask("first")
     eventually(lambda: stored_hit("first"), "a checkpoint")
-    victim = min(agent.workers())
-    os.kill(victim, signal.SIGSTOP)
+    victim = agent.workers()[0]
+    suspend(victim)
     PodContainer(agent, "second", build("server.c")).ask("second")
     agent.fetch("second")
     check_lines("server.c", {"start", "second"})
@@ -123,7 +123,7 @@ def test_the_limits_on_disk_and_recordings(start_agent):
 def test_the_limit_on_memory_ends_workers_and_not_the_agent(start_agent):
     agent = start_agent(*SIDECAR, "--memory-limit=1Mi")
     eventually(lambda: agent.metric("worker_failures_total") >= 2, "two attempts")
-    assert agent.targets("failed") and not agent.metric("recording_up")
+    eventually(lambda: agent.targets("failed") and not agent.metric("recording_up"), "a pause")
     agent.stop()
 
 

@@ -94,10 +94,9 @@ def test_covtrace_returns_before_the_links_have_closed(start, attach, toolchain)
     recording = attach(target.pid)
     [keeper] = keepers_of(target.pid)
     assert changed_bytes(target.pid) > 100
+    # Otherwise whoever reads covtrace's output would wait for the keeper.
+    assert {os.readlink(f"/proc/{keeper}/fd/{number}") for number in range(3)} == {"/dev/null"}
     assert "saved" in recording.stop()
-    assert not any(
-        "pipe" in os.readlink(path) for path in Path(f"/proc/{keeper}/fd").glob("[012]")
-    ), "whoever reads covtrace's output would wait for the keeper"
     assert changed_bytes(target.pid) == 0
 
     again = attach(target.pid)

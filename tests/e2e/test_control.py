@@ -15,7 +15,7 @@ import pytest
 from support.commands import TIMEOUT, covtrace, wait_until
 from support.coverage import check_lines, read_coverage
 from support.programs import COVTRACE, build
-from support.targets import changed_bytes, status_of, traps_during
+from support.targets import changed_bytes, status_of, suspend, traps_during
 
 pytestmark = pytest.mark.root
 NOBODY, DAEMON = 65534, 1
@@ -143,7 +143,7 @@ def test_a_call_has_a_deadline_and_a_version(start, attach):
     target = start(build("server.c"))
     recording = attach(target.pid)
     [path] = Path("/run/covtrace").glob(f"*-{target.pid}.socket")
-    recording.process.send_signal(signal.SIGSTOP)
+    suspend(recording.process.pid)
     assert "in time" in ctl(target, "status", "--timeout", "100ms", status=1).stderr
     recording.process.send_signal(signal.SIGCONT)
     recording.stop()

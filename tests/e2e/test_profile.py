@@ -12,7 +12,7 @@ import pytest
 from support.commands import TIMEOUT, covtrace, wait_until
 from support.profiles import Profiling, Stacks, fixture, profile_command, run
 from support.programs import COVTRACE, FIXTURES
-from support.targets import children_of
+from support.targets import children_of, suspend, thread_states
 
 pytestmark = pytest.mark.root
 
@@ -210,10 +210,7 @@ def test_kernel_frames_come_on_request():
 @pytest.mark.core
 def test_off_cpu_measures_waits_and_finds_a_thread_that_never_wakes(spawn, start):
     waits = start(fixture("waits.c"))
-    tasks = Path(f"/proc/{waits.pid}/task")
-    wait_until(
-        lambda: all(" S " in (task / "stat").read_text() for task in tasks.iterdir()), "sleep"
-    )
+    wait_until(lambda: thread_states(waits.pid) == {"S"}, "sleep")
     profiling = Profiling(spawn, waits.pid, "--off-cpu")
     napped = int(waits.finish())
     stacks = profiling.stacks()
@@ -259,7 +256,7 @@ def test_a_continuous_profile_holds_bounded_memory(spawn):
 def test_a_stalled_profiler_counts_what_it_drops(spawn):
     program = spawn(fixture("awkward.c"), "stay", 500)
     profiling = Profiling(spawn, program.pid, "-F", 2999)
-    profiling.process.send_signal(signal.SIGSTOP)
+    suspend(profiling.process.pid)
     wait_for_work(program.pid, 1)
     profiling.process.send_signal(signal.SIGCONT)
     assert re.search(r"[1-9]\d* records were dropped", profiling.stop())

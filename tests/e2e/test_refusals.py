@@ -61,7 +61,7 @@ def test_no_such_process():
 @pytest.mark.root
 def test_a_thread_is_not_a_process(start):
     target = start(build("server.c"))
-    thread = max(map(int, os.listdir(f"/proc/{target.pid}/task")))
+    (thread,) = set(os.listdir(f"/proc/{target.pid}/task")) - {str(target.pid)}
     assert f"use -p {target.pid}" in refusal("-p", thread)
 
 

@@ -6,13 +6,13 @@ import json
 import os
 import re
 import signal
-import socket
 import threading
 import time
 from pathlib import Path
 
 from support.commands import TIMEOUT, wait_until
 from support.containers import OWN_PIDS, make_image
+from support.ports import ReservedPort
 from support.programs import COVTRACE, build
 from support.targets import PIPES, Target, children_of
 
@@ -70,16 +70,12 @@ class AgentClient:
         return sum(float(value) for own, value in rows if all(label in own for label in labels))
 
 
-def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        return listener.getsockname()[1]
-
-
 class Agent(AgentClient):
     """covtrace agent on loopback, in a pid namespace where it sees only the test's containers."""
 
     def __init__(self, spawn, *options, wait=True):
-        super().__init__("127.0.0.1", free_port(), TOKEN)
+        self.reserved = ReservedPort()
+        super().__init__("127.0.0.1", self.reserved.number, TOKEN)
         self.spawn = spawn
         Path("token").write_text(f"{TOKEN}\n")
         # The namespace outlives each agent, as a pod's does.
@@ -106,6 +102,7 @@ class Agent(AgentClient):
         return Path("agent.log").read_text()
 
     def workers(self):
+        """The oldest comes first."""
         names = {pid: Path(f"/proc/{pid}/comm").read_text() for pid in children_of(self.pid)}
         return [pid for pid, name in names.items() if name == "covtrace-worker\n"]
 

@@ -11,14 +11,10 @@ from pathlib import Path
 
 from support import debian
 from support.commands import TIMEOUT, wait_until
+from support.ports import ReservedPort
 
 NOBODY = {"user": 65534, "group": 65534, "extra_groups": []}
 QUIET = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
-
-
-def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        return listener.getsockname()[1]
 
 
 def connect(port):
@@ -37,7 +33,8 @@ def output_of(load):
 class Server:
     def __init__(self, spawn):
         self.spawn = spawn
-        self.port = free_port()
+        self.reserved = ReservedPort()
+        self.port = self.reserved.number
 
     def start(self, *command, **options):
         self.process = self.spawn(*command, **QUIET, **options)
@@ -96,7 +93,8 @@ class Nginx(Server):
 
     def load(self, seconds, *options):
         url = f"http://127.0.0.1:{self.port}/"
-        return self.client("wrk", "-t1", "-c8", f"-d{seconds}", *options, url)
+        patience = f"--timeout={int(TIMEOUT)}s"
+        return self.client("wrk", "-t1", "-c8", f"-d{seconds}", patience, *options, url)
 
     @staticmethod
     def result(load):

@@ -4,7 +4,7 @@ import itertools
 import os
 import signal
 import subprocess
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from support.commands import TIMEOUT, covtrace, wait_until
@@ -107,12 +107,27 @@ def _maps(thread):
     return Path(f"/proc/{thread}/maps").read_text().splitlines()
 
 
+def read_threads(pid, name):
+    """The text of /proc/PID/task/*/NAME, for the threads that do not end meanwhile."""
+    texts = []
+    for task in Path(f"/proc/{pid}/task").iterdir():
+        with suppress(FileNotFoundError, ProcessLookupError):
+            texts.append((task / name).read_text())
+    return texts
+
+
 def children_of(pid):
-    return [
-        int(child)
-        for task in Path(f"/proc/{pid}/task").iterdir()
-        for child in (task / "children").read_text().split()
-    ]
+    return [int(child) for text in read_threads(pid, "children") for child in text.split()]
+
+
+def thread_states(pid):
+    return {text.rpartition(")")[2].split()[0] for text in read_threads(pid, "stat")}
+
+
+def suspend(pid):
+    """Sends SIGSTOP, which the threads obey one by one, and waits for the last."""
+    os.kill(pid, signal.SIGSTOP)
+    wait_until(lambda: thread_states(pid) == {"T"}, "the process to stop")
 
 
 def keepers_of(pid):

@@ -8,13 +8,12 @@ import os
 import random
 import signal
 import time
-from pathlib import Path
 
 import pytest
 from support.commands import wait_until
 from support.coverage import read_coverage
 from support.programs import build
-from support.targets import changed_bytes, has_exited, has_stubs, keepers_of
+from support.targets import changed_bytes, has_exited, has_stubs, keepers_of, thread_states
 
 pytestmark = pytest.mark.root
 KILLS = int(os.environ.get("KILLS", 0))
@@ -23,10 +22,7 @@ COUNTING = [*OPTIONS, "--counts", "--branches", "-d", "300ms"]
 
 
 def is_stopped(pid):
-    states = []
-    for path in Path(f"/proc/{pid}/task").glob("*/stat"):
-        states.append(path.read_text().rpartition(")")[2].split()[0])
-    return bool({"T", "t"} & set(states))
+    return bool({"T", "t"} & thread_states(pid))
 
 
 def is_armed(pid):
