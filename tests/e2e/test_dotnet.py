@@ -21,6 +21,7 @@ from support.managed import (
     check_counts,
     copy_here,
     csc_command,
+    function_states,
     needs_dotnet,
     reported_counts,
 )
@@ -162,6 +163,15 @@ def test_an_assembly_that_is_loaded_later(start, attach, context):
         assert "rewritten" in summary
     else:
         check_lines("managed/Plugin.cs")
+
+
+@pytest.mark.parametrize(("order", "state"), [("load copy", "hit"), ("copy load", "unobserved")])
+def test_what_a_copy_in_memory_ran_is_never_called_not_hit(order, state):
+    """By itself the copy has no symbols, so it is watched only if its file came first."""
+    commands = "".join(f"{verb} {build_dotnet('Plugin')}\n" for verb in order.split())
+    covtrace("--", DOTNET, build_dotnet("Worker"), input=commands)
+    assert function_states("Plugin.cs") == {"Plugin.Greet()": "hit", "Plugin.Leave()": state}
+    check_lines(WORKER)
 
 
 def test_marks_and_reset(start, attach):

@@ -10,6 +10,7 @@ import pytest
 from support.commands import covtrace
 from support.coverage import check_lines
 from support.managed import DOTNET, SOURCES, build_dotnet, copy_here, needs_dotnet
+from support.targets import suspend
 
 pytestmark = pytest.mark.root
 STAND_IN = [sys.executable, "-IS", SOURCES / "stand_in.py"]
@@ -48,9 +49,32 @@ def test_an_answer_of_the_diagnostics_socket_names_its_cause(start, answer, caus
 )
 def test_a_runtime_that_forbids_the_attach_runs_on(start, variable, cause):
     target = start(DOTNET, build_dotnet("Worker"), env={**os.environ, variable: "0"})
+    assert cause in covtrace("doctor", "-p", target.pid, status=1).stdout
     assert cause in covtrace("-p", target.pid, status=1).stderr
     assert target.ask("first") == "first"
     target.finish()
+
+
+@needs_dotnet
+def test_doctor_tells_of_the_runtime_and_the_symbols_and_loads_nothing(start, attach):
+    program = copy_here(build_dotnet("Worker"))
+    target = start(DOTNET, program)
+    os.mkdir("symbols")
+    shutil.move("Worker.pdb", "symbols")
+    findings = covtrace("doctor", "-p", target.pid).stdout
+    assert "ok       a .NET runtime that can be attached to" in findings
+    assert f"limited  {program}: no lines, " in findings and "or give --debug-dir" in findings
+    assert "libcoreclr" not in findings and "System." not in findings
+    assert "covtrace-agent" not in Path(f"/proc/{target.pid}/maps").read_text()
+    attach(target.pid).stop()
+    findings = covtrace("doctor", "-p", target.pid, "--debug-dir", "symbols").stdout
+    assert "can be attached to" in findings and f"ok       {program}: lines, " in findings
+
+
+def test_doctor_tells_of_another_profiler(start):
+    environment = {"TMPDIR": os.getcwd(), "CORECLR_PROFILER_PATH": "/opt/libcoreclr.so"}
+    target = start(*STAND_IN, "runtime", "version=10.0.0", env=environment)
+    assert "another profiler is present" in covtrace("doctor", "-p", target.pid).stdout
 
 
 @needs_dotnet
@@ -63,7 +87,7 @@ def test_a_launch_beside_another_profiler_is_refused():
 @needs_dotnet
 def test_a_stopped_process_times_out_and_can_be_recorded_afterwards(start, attach):
     target = start(DOTNET, build_dotnet("Worker"))
-    target.process.send_signal(signal.SIGSTOP)
+    suspend(target.pid)
     assert "did not answer" in covtrace("-p", target.pid, "--timeout", "2s", status=1).stderr
     target.process.send_signal(signal.SIGCONT)
     recording = attach(target.pid)

@@ -8,13 +8,13 @@ from pathlib import Path
 import pytest
 from support.agents import Agent, PodContainer, eventually
 from support.commands import covtrace, wait_until
-from support.counts import read_file
 from support.coverage import check_lines, read_coverage
 from support.managed import (
     DOTNET,
     DOTNET_ROOT,
     build_dotnet,
     copy_here,
+    function_states,
     make_self_contained_image,
     needs_dotnet,
 )
@@ -114,7 +114,7 @@ def record_a_brief_child(start, attach, settings=""):
     recording = attach(family.pid, "--module", "Worker.dll")
     assert family.ask("go") == "gone"
     recording.stop()
-    return {each["title"]: each["state"] for each in read_file(WORKER)["functions"]}
+    return function_states(WORKER)
 
 
 def test_what_a_brief_child_ran_is_never_called_not_hit(start, attach):
@@ -128,6 +128,20 @@ def test_a_child_that_cannot_be_attached_to_leaves_all_unobserved(start, attach)
     states = record_a_brief_child(start, attach, "DOTNET_EnableDiagnostics=0")
     assert set(states.values()) == {"unobserved"}
     assert "all the source is unobserved" in covtrace("report", "--format", "lcov", status=1).stderr
+
+
+@pytest.mark.parametrize("setting", ["DOTNET_EnableDiagnostics=0", "CORECLR_PROFILER_PATH_64=none"])
+def test_a_launched_child_that_keeps_the_agent_out_leaves_nothing_not_hit(start, setting):
+    worker = f"{DOTNET} {build_dotnet('Worker')}"
+    script = f"echo first | {worker} >/dev/null; {setting} {worker}; true"
+    launch = start(COVTRACE, "--module", "Worker.dll", "--", "sh", "-c", script)
+    launch.ask("second")
+    covtrace("ctl", "-p", *children_of(launch.pid), "snapshot", "-o", "early.db")
+    launch.finish()
+    for recording in ("early.db", "covtrace.db"):
+        states = function_states(WORKER, recording)
+        assert states["Fixture.Worker.First()"] == "hit"
+        assert set(states.values()) == {"hit", "unobserved"}
 
 
 def test_a_launch_attaches_to_a_child_that_lacks_its_environment(start):

@@ -15,6 +15,7 @@ from support.managed import (
     build_mono,
     check_counts,
     compiler,
+    function_states,
     needs_dotnet,
     needs_mono,
     reported_counts,
@@ -83,6 +84,21 @@ def test_nothing_is_not_hit_after_mono_is_killed(start):
     assert all(count for count, _ in reported_counts("Counted.cs")[0].values())
 
 
+@pytest.mark.parametrize(
+    ("other", "idle"),
+    [
+        ("mono --version", "not_hit"),
+        ("env -u MONO_ENV_OPTIONS mono $0", "unobserved"),
+        ("echo copy | mono $0", "unobserved"),
+    ],
+)
+def test_code_that_another_mono_may_have_run_unwatched_is_unobserved(other, idle):
+    command = ["sh", "-c", f"mono $0; {other}", build_mono("Counted")]
+    covtrace("--module", "Counted.exe", "--", *command, input="run\n")
+    states = function_states("Counted.cs")
+    assert (states["Counted.Small(int)"], states["Counted.Idle()"]) == ("hit", idle)
+
+
 def test_the_target_survives_kill_9(start):
     target = start(COVTRACE, "--counts", "--", "mono", build_mono("Counted"))
     target.ask("run")
@@ -99,6 +115,8 @@ def test_an_attach_says_what_to_run_instead(start):
     assert "only from its start" in message
     assert "covtrace -- mono" in message
     assert not Path("covtrace.db").exists()
+    findings = covtrace("doctor", "-p", target.pid, status=1).stdout
+    assert "covtrace -- mono" in findings and "Counted.exe: lines, " in findings
 
 
 def test_a_profile_has_managed_and_native_frames():

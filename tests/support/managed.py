@@ -13,6 +13,7 @@ import pytest
 
 from support.commands import covtrace
 from support.containers import make_image
+from support.counts import read_file
 from support.programs import BUILD, FIXTURES
 
 SOURCES = FIXTURES / "managed"
@@ -130,6 +131,11 @@ def make_self_contained_image(folder, assembly):
     )
     for name in ("proc", "tmp"):
         Path(folder, name).mkdir()
+
+
+def function_states(source, recording="covtrace.db"):
+    """{title: "hit", "not_hit" or "unobserved"}"""
+    return {each["title"]: each["state"] for each in read_file(source, recording)["functions"]}
 
 
 def stated_counts(name):

@@ -7,11 +7,16 @@
 #include "hits.skel.h"
 #include "uprobes/keeper/state.h"
 
-static bool is_runtime(const struct keeper *keeper, const struct mapping *mapping)
+/* False if the file is no managed runtime. */
+static bool tell_of_runtime(struct keeper *keeper, pid_t pid, uint64_t inode)
 {
-    array_each(inode, keeper->runtime_inodes)
-        if (*inode == mapping->inode)
+    array_each(known, keeper->runtime_inodes) {
+        if (*known == inode) {
+            keeper_tell(keeper, &(struct request){.verb = VERB_RUNTIME, .track_process = {pid}},
+                        NULL);
             return true;
+        }
+    }
     return false;
 }
 
@@ -23,14 +28,11 @@ static void review_load(struct keeper *keeper, pid_t pid, const struct catch *ca
     SCOPED_DESCRIPTOR int memory = process_open_memory(pid);
     char magic[SELFMAG];
     array_each(mapping, mappings) {
-        if (mapping->start != caught->mapped)
+        if (mapping->start != caught->mapped || tell_of_runtime(keeper, pid, mapping->inode))
             continue;
-        if (is_runtime(keeper, mapping))
-            keeper_tell(keeper, &(struct request){.verb = VERB_RUNTIME, .track_process = {pid}},
-                        NULL);
-        else if (module_is_left_out(keeper, mapping) ||
-                 (pread(memory, magic, SELFMAG, (off_t)mapping->start) == SELFMAG &&
-                  memcmp(magic, ELFMAG, SELFMAG) != 0))
+        if (module_is_left_out(keeper, mapping) ||
+            (pread(memory, magic, SELFMAG, (off_t)mapping->start) == SELFMAG &&
+             memcmp(magic, ELFMAG, SELFMAG) != 0))
             bpf_map_update_elem(bpf_map__fd(keeper->bpf->maps.ignored_files), &caught->notice.file,
                                 &(uint8_t){1}, BPF_ANY);
     }
@@ -136,6 +138,9 @@ void arrival_handle(struct keeper *keeper, const struct catch *caught)
         }
     } else {
         arm(keeper, caught);
+        if (caught->notice.kind == NOTICE_EXEC ||
+            (caught->notice.kind == NOTICE_LOAD && !caught->in_time))
+            tell_of_runtime(keeper, (pid_t)caught->notice.pid, caught->notice.file.inode);
         if (!caught->in_time && is_joining(keeper, &caught->notice))
             pool_tell_gap(keeper, &caught->notice);
         if (!keeper->armed && !keeper->stopping && caught->notice.kind == NOTICE_EXEC)

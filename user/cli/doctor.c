@@ -13,11 +13,15 @@
 #include "uprobes/keeper/locks.h"
 #include "user/cli/cli.h"
 #include "user/recorder/recorder.h"
+#include "user/runtimes/assembly_file.h"
+#include "user/runtimes/runtime.h"
+
+#define RUNTIME_PATIENCE (5 * SECOND)
 
 static const char help[] =
     "Usage: covtrace doctor [-p PID] [--debug-dir FOLDER]\n"
     "\n"
-    "Tries what covtrace needs, and gives the remedy for each lack. It touches no process.\n"
+    "Tries what covtrace needs, and gives the remedy for each lack. It changes no process.\n"
     "\n"
     "  sudo covtrace doctor            this kernel and these privileges\n"
     "  sudo covtrace doctor -p 4242    also what that process offers\n"
@@ -118,6 +122,16 @@ static void examine_machine(struct doctor *doctor)
           "make it writable");
 }
 
+static void describe_plan(struct doctor *doctor, const char *path, const struct plan *plan,
+                          size_t probes)
+{
+    enum verdict verdict = plan->level == LEVEL_LINE ? VERDICT_OK : VERDICT_LIMITED;
+    say(doctor, verdict, "%s: %s, %zu functions, %zu probes", path,
+        plan->level == LEVEL_LINE ? "lines" : "no lines", arrlenu(plan->layout.methods), probes);
+    array_each(note, plan->notes)
+        say(doctor, verdict, "%s", *note);
+}
+
 static void examine_plan(struct doctor *doctor, const char *path, struct binary *binary)
 {
     struct plan_options options = {LEVEL_LINE, &(struct plan_filter){0}, .deadline = NEVER};
@@ -130,11 +144,7 @@ static void examine_plan(struct doctor *doctor, const char *path, struct binary 
     size_t probes = 0;
     array_each(probe, plan.probes)
         probes += !(probe->flags & PROBE_SPARE);
-    say(doctor, plan.level == LEVEL_LINE ? VERDICT_OK : VERDICT_LIMITED,
-        "%s: %s, %zu functions, %zu probes", path, plan.level == LEVEL_LINE ? "lines" : "no lines",
-        arrlenu(plan.layout.methods), probes);
-    array_each(note, plan.notes)
-        say(doctor, plan.level == LEVEL_LINE ? VERDICT_OK : VERDICT_LIMITED, "%s", *note);
+    describe_plan(doctor, path, &plan, probes);
     if (!(doctor->features & FEATURE_UPROBE_MULTI) && probes > PERF_PROBE_LIMIT)
         say(doctor, VERDICT_LIMITED,
             "that is more than the %d that this kernel takes; use --level function or --include",
@@ -159,13 +169,13 @@ static void examine_module(struct doctor *doctor, pid_t thread, const struct map
     }
 }
 
-static void examine_modules(struct doctor *doctor, pid_t thread)
+static void examine_modules(struct doctor *doctor, pid_t thread, const struct mapping *mappings)
 {
-    SCOPED(mappings_free) struct mapping *mappings = process_read_mappings(thread);
     uint64_t previous = 0;
     size_t left_out = 0;
     array_each(mapping, mappings) {
-        if (!mapping_holds_file_code(mapping) || take(previous, mapping->inode) == mapping->inode)
+        if (!mapping_holds_file_code(mapping) || take(previous, mapping->inode) == mapping->inode ||
+            runtime_owns_file(mapping->path) || runtime_names_assembly(mapping->path))
             continue;
         SCOPED_DESCRIPTOR int file = process_open_mapping(thread, mapping);
         bool is_target = process_is_executable(thread, file);
@@ -177,6 +187,68 @@ static void examine_modules(struct doctor *doctor, pid_t thread)
     }
     if (left_out)
         say(doctor, VERDICT_OK, "system libraries left out: %zu; add them with --module", left_out);
+}
+
+static void examine_assembly(struct doctor *doctor, pid_t pid, const struct mapping *mapping)
+{
+    struct settings settings = {.debug_folders = doctor->debug_folders};
+    SCOPED(assembly_file_deinit) struct assembly_file file;
+    SCOPED(managed_plan_deinit) struct managed_plan plan = {0};
+    struct error error, damage = {0};
+    if (assembly_file_init(&file, pid, mapping->path, mapping->start, &error) ||
+        assembly_file_plan(&file, &settings, &plan, &damage, &error)) {
+        say(doctor, VERDICT_LIMITED, "%s", error.message);
+        return;
+    }
+    describe_plan(doctor, file.path, &plan.common, arrlenu(plan.common.layout.points));
+    if (plan.common.level != LEVEL_LINE)
+        say(doctor, VERDICT_LIMITED, "%s; put its portable PDB beside it, or give --debug-dir",
+            damage.kind ? damage.message : "it has no symbols");
+}
+
+static void examine_assemblies(struct doctor *doctor, pid_t pid, const struct mapping *mappings)
+{
+    SCOPED_ARRAY uint64_t *seen = NULL;
+    size_t left_out = 0;
+    array_each(mapping, mappings) {
+        bool is_new = !mapping->offset && runtime_names_assembly(mapping->path);
+        array_each(inode, seen)
+            is_new &= *inode != mapping->inode;
+        if (!is_new)
+            continue;
+        arrput(seen, mapping->inode);
+        if (assembly_is_selected(&(struct settings){0}, mapping->path))
+            examine_assembly(doctor, pid, mapping);
+        else
+            left_out++;
+    }
+    if (left_out)
+        say(doctor, VERDICT_OK, "framework assemblies left out: %zu; add them with --module",
+            left_out);
+    if (left_out == arrlenu(seen))
+        say(doctor, VERDICT_LIMITED,
+            "no other assembly has a file of its own; those in a single-file program are found by "
+            "a recording");
+}
+
+/* A program that only hosts a runtime has no native code that is recorded by default. */
+static void examine_code(struct doctor *doctor, pid_t pid)
+{
+    pid_t thread = process_live_thread(pid);
+    SCOPED(mappings_free) struct mapping *mappings = process_read_mappings(thread);
+    SCOPED_DESCRIPTOR int program = process_open(thread, "exe", O_RDONLY);
+    const struct managed_runtime *runtime = runtime_of_mappings(mappings);
+    bool is_host = runtime && runtime_of_host(program);
+    if (!is_host)
+        examine_modules(doctor, thread, mappings);
+    if (!runtime)
+        return;
+    struct error error;
+    if (runtime->check(pid, clock_now() + RUNTIME_PATIENCE, &error))
+        say(doctor, is_host ? VERDICT_FAILS : VERDICT_LIMITED, "%s", error.message);
+    else
+        say(doctor, VERDICT_OK, "a %s runtime that can be attached to", runtime->name);
+    examine_assemblies(doctor, pid, mappings);
 }
 
 static void examine_process(struct doctor *doctor, pid_t pid)
@@ -198,7 +270,7 @@ static void examine_process(struct doctor *doctor, pid_t pid)
     SCOPED_MEMORY char *details = read_setting(path);
     check(doctor, !details || strstr(details, "\nTracerPid:\t0\n"), "free of debuggers",
           VERDICT_LIMITED, "libraries and children that come later may be unobserved; detach it");
-    examine_modules(doctor, process_live_thread(pid));
+    examine_code(doctor, pid);
 }
 
 int command_doctor(int count, char **arguments, struct error *error)

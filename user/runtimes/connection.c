@@ -130,6 +130,8 @@ static int on_armed(struct exchange *exchange, struct error *error)
     LOCK_RECORDER(connection->recorder);
     connection->armed_count = arrlenu(connection->assemblies);
     connection->is_late = false;
+    if (!take(connection->was_armed, true))
+        unwatched_meet(connection->recorder, connection->pid);
     if (connection->armed_count && !take(connection->has_record, true))
         connection->record = processes_begin(connection->recorder, connection->pid, status.name,
                                              connection->is_launched);
@@ -214,8 +216,10 @@ static void cut_off(struct connection *connection, const struct error *error)
     connection->armed_count = 0;
     if (!connection->recorder->refusal.kind)
         connection->recorder->refusal = *error;
-    if (!connection->recorder->runtimes->is_stopping)
-        recorder_note(connection->recorder, "%s", error->message);
+    if (connection->recorder->runtimes->is_stopping)
+        return;
+    recorder_note(connection->recorder, "%s", error->message);
+    connection->recorder->runtimes->has_missed_process = true;
 }
 
 /* False at the end of the connection. */

@@ -129,6 +129,13 @@ void results_conclude(struct connection *connection)
     connection->recorder->unsaved = true;
 }
 
+static void set_unless_settled(uint8_t *state, enum point_state reason)
+{
+    if (*state == POINT_NOT_HIT || *state == POINT_NOT_ARMED)
+        *state = reason;
+}
+
+/* While a process is expected, nothing is "not hit". That doubt ends when its agent is armed. */
 static void apply_reasons(const struct covtrace *recorder, const struct planned_assembly *assembly)
 {
     struct recorded_module *module = module_of(recorder, assembly);
@@ -137,13 +144,14 @@ static void apply_reasons(const struct covtrace *recorder, const struct planned_
         enum point_state reason = assembly->reasons[index];
         if (!reason && recorder->runtimes->has_missed_process)
             reason = POINT_PROCESS_MISSED;
-        if (!reason)
-            continue;
-        count_slot(module, slot, COUNT_UNKNOWN);
-        if (slot->point != LAYOUT_NONE && module->states[slot->point] == POINT_NOT_HIT)
-            module->states[slot->point] = reason;
-        if (slot->edge != LAYOUT_NONE && module->edge_states[slot->edge] == POINT_NOT_HIT)
-            module->edge_states[slot->edge] = reason;
+        if (reason)
+            count_slot(module, slot, COUNT_UNKNOWN);
+        else if (arrlenu(recorder->runtimes->expected))
+            reason = POINT_NOT_ARMED;
+        if (slot->point != LAYOUT_NONE)
+            set_unless_settled(&module->states[slot->point], reason);
+        if (slot->edge != LAYOUT_NONE)
+            set_unless_settled(&module->edge_states[slot->edge], reason);
     }
 }
 

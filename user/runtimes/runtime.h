@@ -38,6 +38,9 @@ struct managed_runtime {
     int (*prepare_launch)(const char *folder, bool is_profile, char ***variables,
                           struct error *error);
 
+    /* Says why an attach would fail, and changes nothing in the process. */
+    int (*check)(pid_t pid, int64_t deadline, struct error *error);
+
     /* Has the agent in a running process begin a recording on `socket`. */
     int (*attach)(pid_t pid, int socket, int64_t deadline, struct error *error);
 };

@@ -116,7 +116,7 @@ int runtimes_attach(struct covtrace *recorder, pid_t pid, struct error *error)
         if (outcome < 0 && *member == pid && !options->pooled && !recorder->watched)
             return -1;
         if (outcome < 0)
-            scout_miss(recorder, error);
+            unwatched_miss(recorder, error);
         has_runtime |= outcome > 0;
     }
     return has_runtime ? scout_start(recorder, error) : 0;
@@ -153,7 +153,7 @@ void runtimes_stop(struct covtrace *recorder)
     eventfd_write(runtimes->stop, 1);
     while (runtimes->scout_count)
         pthread_join(runtimes->scouts[--runtimes->scout_count], NULL);
-    scout_give_up(recorder, false);
+    unwatched_give_up(recorder, false);
     shutdown(runtimes->listener, SHUT_RDWR);
     int64_t deadline = clock_now() + AGENT_PATIENCE;
     array_each(each, runtimes->connections) {
@@ -183,8 +183,10 @@ void runtimes_close(struct covtrace *recorder)
         planned_assembly_free(*assembly);
     arrfree(runtimes->assemblies);
     strings_free(runtimes->refused);
+    strings_free(runtimes->unread);
     hmfree(runtimes->candidates);
     arrfree(runtimes->expected);
+    arrfree(runtimes->early);
     guard_close(&runtimes->listener);
     guard_close(&runtimes->stop);
     free(runtimes->secret);

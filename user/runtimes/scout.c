@@ -20,8 +20,7 @@ enum {
     MEMBER_LIMIT = 1 << 15,
 };
 
-/* An agent cannot be unloaded, so none is loaded where --module names only native code. */
-static bool is_wanted(const struct settings *settings, const struct mapping *mappings)
+bool scout_is_wanted(const struct settings *settings, const struct mapping *mappings)
 {
     array_each(glob, settings->modules)
         if (runtime_names_assembly(*glob))
@@ -114,34 +113,6 @@ static bool calls_in(const struct runtimes *runtimes, pid_t pid)
            memmem(environment, size, runtimes->secret, strlen(runtimes->secret));
 }
 
-void runtimes_expect(struct covtrace *recorder, pid_t pid)
-{
-    if (!recorder->settings.given.pooled && recorder->runtimes->scout_count &&
-        is_wanted(&recorder->settings, NULL) && !calls_in(recorder->runtimes, pid))
-        arrput(recorder->runtimes->expected, pid);
-}
-
-static void stop_expecting(struct covtrace *recorder, pid_t pid)
-{
-    LOCK_RECORDER(recorder);
-    for (size_t index = arrlenu(recorder->runtimes->expected); index-- > 0;)
-        if (recorder->runtimes->expected[index] == pid)
-            arrdelswap(recorder->runtimes->expected, index);
-}
-
-void scout_give_up(struct covtrace *recorder, bool only_exited)
-{
-    LOCK_RECORDER(recorder);
-    struct runtimes *runtimes = recorder->runtimes;
-    for (size_t index = arrlenu(runtimes->expected); index-- > 0;) {
-        if (only_exited && process_live_thread(runtimes->expected[index]) > 0)
-            continue;
-        arrdelswap(runtimes->expected, index);
-        recorder_note(recorder, "a child ran managed code too briefly to be watched");
-        runtimes->has_missed_process = true;
-    }
-}
-
 static int look_at(struct covtrace *recorder, struct candidate *candidate, bool is_late,
                    int64_t deadline, struct error *error)
 {
@@ -155,10 +126,9 @@ static int look_at(struct covtrace *recorder, struct candidate *candidate, bool 
     const struct managed_runtime *runtime = runtime_of_mappings(mappings);
     candidate->next_look = clock_now() + candidate->pause;
     candidate->pause = MIN(candidate->pause * 3 / 2, LONGEST_PAUSE);
-    if (!runtime || !is_wanted(&recorder->settings, mappings))
+    if (!runtime || !scout_is_wanted(&recorder->settings, mappings))
         return 0;
     candidate->next_look = NEVER;
-    stop_expecting(recorder, candidate->key);
     if (calls_in(recorder->runtimes, candidate->key) || is_connected(recorder, candidate->key))
         return 0;
     return attach(recorder, runtime, candidate->key, is_late, deadline, error) ?: 1;
@@ -171,19 +141,6 @@ int scout_attach(struct covtrace *recorder, pid_t pid, int64_t deadline, struct 
     int outcome = look_at(recorder, find_candidate(runtimes, pid), false, deadline, error);
     pthread_mutex_unlock(&runtimes->attaching);
     return outcome;
-}
-
-void scout_miss(struct covtrace *recorder, const struct error *error)
-{
-    LOCK_RECORDER(recorder);
-    /* One that has gone before its watch was due has missed nothing. */
-    bool was_due = recorder->armed && !recorder->settings.given.pooled;
-    if (recorder->cancelled || (error->kind == ERROR_NO_PROCESS && !was_due))
-        return;
-    if (!recorder->refusal.kind)
-        recorder->refusal = *error;
-    recorder_note(recorder, "managed code is not watched: %s", error->message);
-    recorder->runtimes->has_missed_process = true;
 }
 
 static pid_t *list_members(struct covtrace *recorder)
@@ -213,12 +170,10 @@ static void look_around(struct covtrace *recorder)
         struct candidate *candidate = find_candidate(runtimes, *pid);
         struct error error;
         candidate->is_present = true;
-        if (candidate->next_look == NEVER)
-            stop_expecting(recorder, *pid);
         if (candidate->next_look <= clock_now() && !recorder->cancelled &&
             look_at(recorder, candidate, !options->pooled,
                     clock_now() + options->timeout_ms * MILLISECOND, &error) < 0)
-            scout_miss(recorder, &error);
+            unwatched_miss(recorder, &error);
     }
     for (size_t index = hmlenu(runtimes->candidates); index-- > 0;) {
         pid_t pid = runtimes->candidates[index].key;
@@ -257,7 +212,7 @@ static void *patrol(void *context)
     struct covtrace *recorder = context;
     while (!descriptor_wait(recorder->runtimes->stop, POLLIN, clock_now() + ROUND)) {
         reap(recorder);
-        scout_give_up(recorder, true);
+        unwatched_give_up(recorder, true);
         if (descriptor_wait(recorder->phases[COVTRACE_RECORDING], POLLIN, 0))
             look_around(recorder);
     }

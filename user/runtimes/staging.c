@@ -51,6 +51,8 @@ static int place_in(struct placement *placement, int root, const char *folder,
     struct statvfs mount;
     if (parent < 0 || fstatvfs(parent, &mount) || (mount.f_flag & ST_NOEXEC))
         return -1;
+    if (!placement)
+        return faccessat(parent, ".", W_OK, 0);
     SCOPED_MEMORY char *random = staging_random_text();
     SCOPED_MEMORY char *path =
         string_format("%s/covtrace-agent-%s%s", folder, random, library ? ".so" : "");

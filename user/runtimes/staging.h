@@ -11,7 +11,7 @@ struct placement {
 
 /*
  * Writes a library into `preferred`, which may be NULL, or another of the temporary folders under
- * `root` from which code can be mapped.
+ * `root` from which code can be mapped. With no `placement`, it only checks that there is one.
  */
 int placement_init(struct placement *placement, int root, const char *preferred,
                    const struct agent_library *library, struct error *error);

@@ -36,7 +36,7 @@ struct connection {
     size_t armed_count;
     uint32_t slots_used;
     uint32_t record; /* of the process, once it has something watched */
-    bool has_record;
+    bool has_record, was_armed;
 };
 
 /* A process of the recording that the scout looks at, ever more seldom, until it has a runtime. */
@@ -58,14 +58,16 @@ struct runtimes {
     bool is_stopping;
     bool has_missed_process; /* one that may have run any of the assemblies */
     struct connection **connections;
-    pid_t *expected; /* they have loaded a runtime with no agent, and the scout has yet to come */
+    pid_t *expected; /* they have loaded a runtime, and no agent is armed in them yet */
+    pid_t *early;    /* their agents were armed before the news of their runtimes came */
 
     pthread_mutex_t attaching; /* guards the candidates, and is held for a whole attach */
     struct candidate *candidates;
 
-    pthread_mutex_t planning; /* comes before the recorder's lock, and guards `refused` */
+    pthread_mutex_t planning; /* comes before the recorder's lock, and guards the two lists */
     struct planned_assembly **assemblies;
     char **refused; /* identities */
+    char **unread;  /* the names, with no extension, of assemblies whose builds are not known */
 };
 
 /* connection.c: takes over both descriptors. */
@@ -87,8 +89,14 @@ int scout_start(struct covtrace *recorder, struct error *error);
 /* 1 if the process has a runtime and is now armed, 0 if there was nothing to do. */
 int scout_attach(struct covtrace *recorder, pid_t pid, int64_t deadline, struct error *error);
 
+/* An agent cannot be unloaded, so none is loaded where --module names only native code. */
+bool scout_is_wanted(const struct settings *settings, const struct mapping *mappings);
+
+/* unwatched.c: the agent of a process is armed. Needs the lock. */
+void unwatched_meet(struct covtrace *recorder, pid_t pid);
+
 /* Accounts for the expected processes that have exited, or else for all. */
-void scout_give_up(struct covtrace *recorder, bool only_exited);
+void unwatched_give_up(struct covtrace *recorder, bool only_exited);
 
 /* Accounts for a process of the recording whose managed code runs unwatched. */
-void scout_miss(struct covtrace *recorder, const struct error *error);
+void unwatched_miss(struct covtrace *recorder, const struct error *error);

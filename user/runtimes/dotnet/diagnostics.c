@@ -34,8 +34,7 @@ struct header {
 };
 _Static_assert(sizeof(struct header) == 20, "fixed layout");
 
-/* The value of a variable that the process started with, or "". */
-static const char *find_variable(const struct diagnostics *client, const char *prefix,
+const char *diagnostics_variable(const struct diagnostics *client, const char *prefix,
                                  const char *name)
 {
     SCOPED_MEMORY char *start = string_format("%s%s=", prefix, name);
@@ -50,8 +49,8 @@ static const char *find_variable(const struct diagnostics *client, const char *p
 
 bool diagnostics_is_off(const struct diagnostics *client, const char *setting)
 {
-    const char *value = find_variable(client, "DOTNET_", setting);
-    return strcmp(*value ? value : find_variable(client, "COMPlus_", setting), "0") == 0;
+    const char *value = diagnostics_variable(client, "DOTNET_", setting);
+    return strcmp(*value ? value : diagnostics_variable(client, "COMPlus_", setting), "0") == 0;
 }
 
 int diagnostics_init(struct diagnostics *client, pid_t pid, struct error *error)
@@ -66,7 +65,7 @@ int diagnostics_init(struct diagnostics *client, pid_t pid, struct error *error)
         return fail_errno(error, "cannot read process %d", pid);
     SCOPED_DESCRIPTOR int environment = process_open(thread, "environ", O_RDONLY);
     client->environment = file_read(environment, ENVIRONMENT_LIMIT, &client->environment_size);
-    const char *folder = find_variable(client, "", "TMPDIR");
+    const char *folder = diagnostics_variable(client, "", "TMPDIR");
     client->folder = *folder == '/' ? folder : "/tmp";
     client->path = string_format("%s/dotnet-diagnostic-%d-%" PRIu64 "-socket", client->folder,
                                  process_inner_pid(pid), status.start_ticks);

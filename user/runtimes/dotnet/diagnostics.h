@@ -33,6 +33,10 @@ struct diagnostics_reply {
 int diagnostics_init(struct diagnostics *client, pid_t pid, struct error *error);
 void diagnostics_deinit(struct diagnostics *client);
 
+/* The value of a variable that the process started with, or "". */
+const char *diagnostics_variable(const struct diagnostics *client, const char *prefix,
+                                 const char *name);
+
 /* Whether the process started with DOTNET_`setting`=0. */
 bool diagnostics_is_off(const struct diagnostics *client, const char *setting);
 

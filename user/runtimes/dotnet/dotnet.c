@@ -13,6 +13,7 @@
 #include "user/runtimes/staging.h"
 
 #define LIBRARY_NAME "libcovtrace-coreclr.so"
+#define PROFILER_PRESENT 0x8013136aU
 #define NOT_SUPPORTED 0x80131515U
 #define NOT_INITIALIZED 0x80131371U
 #define NOT_YET_AVAILABLE 0x8013135bU
@@ -31,7 +32,7 @@ static const struct {
     enum error_kind kind;
     const char *cause;
 } refusals[] = {
-    {0x8013136a, ERROR_ALREADY_TRACED,
+    {PROFILER_PRESENT, ERROR_ALREADY_TRACED,
      "another profiler is present, and .NET takes only one; start the process without it"},
     {0x8007007e, ERROR_NOT_PERMITTED,
      "it could not load the library from its temporary folder; see that its security policy "
@@ -74,9 +75,9 @@ static int prepare_launch(const char *folder, bool is_profile, char ***variables
 }
 
 /* Runtimes before 6.0 do not know the command. */
-static int check_version(const struct diagnostics *client, struct diagnostics_reply *reply,
-                         int64_t deadline, struct error *error)
+static int check_version(const struct diagnostics *client, int64_t deadline, struct error *error)
 {
+    SCOPED_MEMORY struct diagnostics_reply *reply = memory_allocate(1, sizeof(*reply));
     SCOPED_DESCRIPTOR int connection =
         diagnostics_call(client, DIAGNOSTICS_PROCESS_INFO, NULL, reply, deadline, error);
     if (connection < 0)
@@ -104,7 +105,7 @@ static int explain(pid_t pid, uint32_t result, struct error *error)
 {
     for (size_t index = 0; index < COUNT_OF(refusals); index++)
         if (refusals[index].result == result)
-            return fail(error, refusals[index].kind, "process %d refused covtrace's agent: %s", pid,
+            return fail(error, refusals[index].kind, "process %d refuses covtrace's agent: %s", pid,
                         refusals[index].cause);
     return fail(error, ERROR_SYSTEM, "process %d refused covtrace's agent with HRESULT 0x%08x", pid,
                 result);
@@ -127,16 +128,25 @@ static bool is_ascii(const char *text)
     return !*text;
 }
 
+/* All that comes before the request to attach. With no `library`, it writes nothing. */
+static int prepare_attach(const struct diagnostics *client, struct placement *library,
+                          int64_t deadline, struct error *error)
+{
+    return check_settings(client, error) || check_version(client, deadline, error) ||
+                   placement_init(library, client->root,
+                                  is_ascii(client->folder) ? client->folder : NULL,
+                                  &dotnet_runtime.library, error)
+               ? -1
+               : 0;
+}
+
 static int load_agent(pid_t pid, int64_t deadline, struct error *error)
 {
     SCOPED(diagnostics_deinit) struct diagnostics client;
     SCOPED(placement_deinit) struct placement library = {0};
-    SCOPED_MEMORY struct diagnostics_reply *reply = memory_allocate(1, sizeof(*reply));
-    if (diagnostics_init(&client, pid, error) || check_settings(&client, error) ||
-        check_version(&client, reply, deadline, error) ||
-        placement_init(&library, client.root, is_ascii(client.folder) ? client.folder : NULL,
-                       &dotnet_runtime.library, error))
+    if (diagnostics_init(&client, pid, error) || prepare_attach(&client, &library, deadline, error))
         return -1;
+    SCOPED_MEMORY struct diagnostics_reply *reply = memory_allocate(1, sizeof(*reply));
     SCOPED_ARRAY uint8_t *payload = NULL;
     payload_put(&payload, clock_timeout(deadline), 4);
     payload_put_bytes(&payload, &AGENT_CLASS, sizeof(struct guid));
@@ -165,6 +175,42 @@ static bool find_door(pid_t pid, unsigned *version, int *number)
     return false;
 }
 
+static int check_resident(pid_t pid, unsigned version, struct error *error)
+{
+    if (version == MANAGED_VERSION)
+        return 0;
+    return fail(error, ERROR_INCOMPATIBLE_VERSION,
+                "process %d holds an agent of version %u, which .NET cannot unload, and this "
+                "covtrace speaks version %d; restart the process",
+                pid, version, MANAGED_VERSION);
+}
+
+/* The runtime tells of a profiler only by refusing the next, so this goes by the mapped files. */
+static bool has_other_profiler(const struct diagnostics *client)
+{
+    const char *path = diagnostics_variable(client, "CORECLR_", "PROFILER_PATH_64");
+    const char *name =
+        basename(*path ? path : diagnostics_variable(client, "CORECLR_", "PROFILER_PATH"));
+    SCOPED(mappings_free)
+    struct mapping *mappings = process_read_mappings(process_live_thread(client->pid));
+    array_each(mapping, mappings)
+        if (*name && strcmp(basename(mapping->path), name) == 0)
+            return strcmp(name, LIBRARY_NAME) != 0;
+    return false;
+}
+
+static int check(pid_t pid, int64_t deadline, struct error *error)
+{
+    unsigned version;
+    if (find_door(pid, &version, &(int){0}))
+        return check_resident(pid, version, error);
+    SCOPED(diagnostics_deinit) struct diagnostics client;
+    if (diagnostics_init(&client, pid, error))
+        return -1;
+    return has_other_profiler(&client) ? explain(pid, PROFILER_PRESENT, error)
+                                       : prepare_attach(&client, NULL, deadline, error);
+}
+
 static int attach(pid_t pid, int socket, int64_t deadline, struct error *error)
 {
     unsigned version;
@@ -179,11 +225,8 @@ static int attach(pid_t pid, int socket, int64_t deadline, struct error *error)
                         "out of descriptors",
                         pid);
     }
-    if (version != MANAGED_VERSION)
-        return fail(error, ERROR_INCOMPATIBLE_VERSION,
-                    "process %d holds an agent of version %u, which .NET cannot unload, and this "
-                    "covtrace speaks version %d; restart the process",
-                    pid, version, MANAGED_VERSION);
+    if (check_resident(pid, version, error))
+        return -1;
     SCOPED_DESCRIPTOR int door = pidfd_getfd(process, number, 0);
     if (door < 0 || channel_send(door, "", 1, &(struct descriptors){1, {socket}}, deadline))
         return fail_errno(error, "cannot reach the agent in process %d", pid);
@@ -201,5 +244,6 @@ const struct managed_runtime dotnet_runtime = {
     .frameworks = (const char *const[]){"*/shared/Microsoft.*", "*/sdk/[1-9]*.*.[0-9][0-9][0-9]*/*",
                                         "System.*.dll", "Microsoft.*.dll", "FSharp.Core.dll", NULL},
     .prepare_launch = prepare_launch,
+    .check = check,
     .attach = attach,
 };

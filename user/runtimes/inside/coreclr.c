@@ -142,10 +142,12 @@ static hresult on_initialize(void *self, com_object runtime)
     (void)self;
     if (!link_open_launched(&profiler.link))
         return CANCEL_ACTIVATION;
-    if (subscribe(runtime) == 0)
-        return start_serving();
-    link_close(&profiler.link);
-    return CANCEL_ACTIVATION;
+    if (subscribe(runtime)) {
+        link_close(&profiler.link);
+        return CANCEL_ACTIVATION;
+    }
+    link_ask(&profiler.link, MANAGED_ARMED, 0, 0, "");
+    return start_serving();
 }
 
 static hresult on_attach(void *self, com_object runtime, const void *data, uint32_t size)

@@ -190,8 +190,10 @@ static void on_image_loaded(void *context, mono_image *image)
     HOLD(agent.link.lock);
     if (agent.has_ended)
         return;
-    const struct tracked *assembly =
-        link_track(&agent.link, (uintptr_t)image, 0, mono_image_get_filename(image));
+    /* One that is loaded from memory has an address in place of a path. */
+    const char *path = mono_image_get_filename(image);
+    const struct tracked *assembly = link_track(
+        &agent.link, (uintptr_t)image, 0, *path == '/' ? path : mono_image_get_name(image) ?: path);
     if (!assembly)
         return;
     list_each(branch, assembly->lists[LIST_BRANCH_POINTS])
@@ -325,6 +327,8 @@ static void begin_coverage(void)
     mono_profiler_set_image_unloading_callback(agent.handle, on_image_unloading);
     mono_profiler_set_runtime_shutdown_begin_callback(agent.handle, on_shutdown_begun);
     mono_profiler_set_runtime_shutdown_end_callback(agent.handle, on_shutdown_ended);
+    HOLD(agent.link.lock);
+    link_ask(&agent.link, MANAGED_ARMED, 0, 0, "");
 }
 
 __attribute__((visibility("default"))) void mono_profiler_init_covtrace(const char *arguments)

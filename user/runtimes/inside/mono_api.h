@@ -40,6 +40,7 @@ void mono_profiler_set_runtime_shutdown_end_callback(mono_profiler *, void (*)(v
 int32_t mono_image_is_dynamic(mono_image *);
 int mono_image_get_table_rows(mono_image *, int table);
 const char *mono_image_get_filename(mono_image *);
+const char *mono_image_get_name(mono_image *);
 mono_image *mono_class_get_image(mono_class *);
 mono_class *mono_method_get_class(mono_method *);
 uint32_t mono_method_get_token(mono_method *);

@@ -18,13 +18,19 @@ static int prepare_launch(const char *folder, bool is_profile, char ***variables
     return 0;
 }
 
-static int attach(pid_t pid, int socket, int64_t deadline, struct error *error)
+static int check(pid_t pid, int64_t deadline, struct error *error)
 {
-    (void)socket, (void)deadline;
+    (void)deadline;
     return fail(error, ERROR_NOTHING_TO_TRACE,
                 "process %d runs Mono, which can count managed code only from its start; launch it "
                 "with covtrace -- mono PROGRAM.exe",
                 pid);
+}
+
+static int attach(pid_t pid, int socket, int64_t deadline, struct error *error)
+{
+    (void)socket;
+    return check(pid, deadline, error);
 }
 
 const struct managed_runtime mono_runtime = {
@@ -37,5 +43,6 @@ const struct managed_runtime mono_runtime = {
     .frameworks = (const char *const[]){"*/lib/mono/*", "mscorlib.dll", NULL},
     .is_profiled_by_agent = true,
     .prepare_launch = prepare_launch,
+    .check = check,
     .attach = attach,
 };
