@@ -1,5 +1,6 @@
 /* Reports the processes that are born into a container, which its runtime is about to exec. */
 #include "bpf/pids.bpf.h"
+#include "maps/births.h"
 
 char LICENSE[] SEC("license") = "GPL";
 
@@ -13,10 +14,10 @@ struct task_struct___namespaces {
 };
 #pragma clang attribute pop
 
-/* Of pids. What does not fit is found by the next scan. */
+/* Of struct birth. What does not fit is found by the next scan. */
 struct {
     __uint(type, BPF_MAP_TYPE_RINGBUF);
-    __uint(max_entries, 1 << 15);
+    __uint(max_entries, 1 << 16);
 } births SEC(".maps");
 
 static __always_inline void *mounts_of(struct task_struct *task)
@@ -38,8 +39,8 @@ int on_fork(struct bpf_raw_tracepoint_args *context)
     if (BPF_CORE_READ(child, pid) != BPF_CORE_READ(child, tgid) ||
         (mounts_of(child) == mounts_of(parent) && depth_of(child) == depth_of(parent)))
         return 0;
-    __u32 pid = local_process_id(child);
-    if (pid)
-        bpf_ringbuf_output(&births, &pid, sizeof(pid), BPF_RB_FORCE_WAKEUP);
+    struct birth birth = {bpf_ktime_get_ns(), local_process_id(child), 0};
+    if (birth.pid)
+        bpf_ringbuf_output(&births, &birth, sizeof(birth), BPF_RB_FORCE_WAKEUP);
     return 0;
 }

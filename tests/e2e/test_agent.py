@@ -11,6 +11,7 @@ import pytest
 from support.agents import TOKEN, Agent, PodContainer, StandIn, eventually, http_get
 from support.commands import TIMEOUT, covtrace
 from support.coverage import check_lines, read_coverage
+from support.gaps import Period, read_gaps
 from support.profiles import pprof
 from support.programs import build
 from support.targets import changed_bytes, suspend
@@ -49,6 +50,7 @@ def test_only_the_named_container_is_recorded(start_agent):
     agent.fetch("app")
     assert read_coverage().functions == {"first": True, "second": False}
     assert b"STEP()" not in Path("covtrace.db").read_bytes()
+    assert not read_gaps()
     agent.stop()
     assert changed_bytes(app.pid) == 0
 
@@ -68,18 +70,41 @@ def test_branches_are_the_union_over_restarts(start_agent):
     assert edges_after("second") == ["1", "1"]
 
 
-def test_a_killed_agent_harms_nothing_and_resumes(start_agent):
+@pytest.mark.parametrize("ending", [signal.SIGTERM, signal.SIGKILL])
+def test_a_restart_harms_nothing_and_its_time_is_a_gap(start_agent, ending):
     agent = start_agent(*SIDECAR)
     app = PodContainer(agent, "app", build("server.c"))
     app.ask("first")
-    os.kill(agent.pid, signal.SIGKILL)
+    os.kill(agent.pid, ending)
+    agent.process.wait(TIMEOUT)
     eventually(lambda: stored_hit("first") and not changed_bytes(app.pid), "the worker's end")
+    with Period() as unwatched:
+        app.ask("fork")
+        PodContainer(agent, "app", build("server.c"), wanted=False).finish()
     agent.start()
     eventually(lambda: agent.targets("recording"), "the target")
     app.ask("second")
     agent.fetch("app")
     check_lines("server.c", {"start", "first", "second"})
-    assert "running before the agent watched them" in covtrace("report").stdout
+    causes = {"the agent was down", "container app ran while it was not armed"}
+    assert unwatched.causes() == causes
+    assert covtrace("report", "--never-run").stdout.startswith("This recording has gaps")
+    assert "2 gaps" in covtrace("report", "--format=lcov").stderr
+    agent.stop()
+    assert unwatched.causes(*stored()) == causes
+
+
+def test_a_container_that_a_stalled_agent_misses_is_a_gap(start_agent):
+    agent = start_agent(*SIDECAR)
+    PodContainer(agent, "app", build("server.c")).finish()
+    with agent.stalled():
+        missed = PodContainer(agent, "app", build("server.c"), wanted=False)
+        with Period() as unwatched:
+            missed.ask("first")
+        missed.finish()
+    eventually(lambda: agent.gaps(), "the agent to notice")
+    agent.fetch("app")
+    assert unwatched.causes() == {"a process ended before the agent could tell whose it was"}
 
 
 def test_a_worker_that_hangs_or_dies_holds_up_no_other(start_agent):
@@ -92,12 +117,15 @@ def test_a_worker_that_hangs_or_dies_holds_up_no_other(start_agent):
     PodContainer(agent, "second", build("server.c")).ask("second")
     agent.fetch("second")
     check_lines("server.c", {"start", "second"})
+    with Period() as unstored:
+        app.ask("second")
     os.kill(victim, signal.SIGKILL)
     eventually(lambda: agent.metric("worker_failures_total") == 1, "the failure")
     eventually(lambda: len(agent.targets("recording")) == 2, "the new worker")
     app.ask("fork")
     agent.fetch("app")
     check_lines("server.c", {"start", "first", "fork"})
+    assert "a worker ended before it had stored its hits" in unstored.causes()
 
 
 def test_a_program_over_the_probe_limit_runs_untouched(start_agent):
@@ -107,17 +135,21 @@ def test_a_program_over_the_probe_limit_runs_untouched(start_agent):
     (row,) = eventually(lambda: [row for row in agent.recordings() if "problem" in row], "news")
     assert "has room for 5 more" in row["problem"]
     assert agent.request(f"/recordings/{row['id']}", TOKEN)[0] == 503
+    assert "a program could not be planned" in agent.gaps(container="app")
 
 
 def test_the_limits_on_disk_and_recordings(start_agent):
     agent = start_agent(*SIDECAR, "--container=second", "--disk-limit=1k", "--recording-limit=1")
     PodContainer(agent, "app", build("server.c")).ask("first")
     eventually(lambda: "is at its --disk-limit" in agent.log(), "the refusal")
-    assert not os.listdir("data")
+    assert not stored()
     agent.fetch("app")
     check_lines("server.c", {"start", "first"})
+    over = PodContainer(agent, "second", build("server.c"), wanted=False)
+    eventually(lambda: agent.gaps(container="second"), "the container that is over the limit")
     (row,) = agent.targets("failed")
     assert row["container"] == "second" and "--recording-limit" in row["problem"]
+    assert changed_bytes(over.pid) == 0
 
 
 def test_the_limit_on_memory_ends_workers_and_not_the_agent(start_agent):
@@ -143,7 +175,8 @@ def test_damaged_recordings_are_kept_and_old_ones_only_if_asked(start_agent):
     agent.stop()
     agent.options += ("--retention=30d",)
     agent.start()
-    assert not old.exists() and foreign.exists()
+    eventually(lambda: not old.exists(), "the old recording to go")
+    assert foreign.exists()
 
 
 def send_raw(agent, request):
@@ -157,6 +190,7 @@ def test_requests_are_refused(start_agent):
     (row,) = agent.recordings()
     for path in (
         "/targets",
+        "/gaps",
         "/recordings",
         f"/recordings/{row['id']}",
         "/pprof/x",

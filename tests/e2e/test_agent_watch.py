@@ -10,7 +10,7 @@ from support.agents import Agent, StandIn, eventually
 pytestmark = pytest.mark.root
 
 
-def pod(name, version):
+def pod(name, version, **status):
     metadata = {
         "name": name,
         "namespace": "default",
@@ -18,7 +18,11 @@ def pod(name, version):
         "resourceVersion": version,
         "annotations": {"covtrace/record": "true"},
     }
-    return {"metadata": metadata, "spec": {"containers": [{"name": "app", "image": "shop"}]}}
+    return {
+        "metadata": metadata,
+        "spec": {"containers": [{"name": "app", "image": "shop"}]},
+        "status": {"containerStatuses": [{"name": "app", **status}]},
+    }
 
 
 def listing(version, *pods):
@@ -49,14 +53,21 @@ def test_a_watch_goes_on_from_its_version_or_lists_again(spawn):
         eventually(agent.is_ready, "readiness")
 
         Path("account").write_text("the-second-account-token")
+        assert not agent.gaps()
+        times = {"startedAt": "2020-01-01T00:00:00Z", "finishedAt": "2020-01-01T00:00:05Z"}
+        run = {"terminated": {"containerID": "containerd://1", **times}}
         answer(
-            {"type": "DELETED", "object": pod("one", "6")},
+            {"type": "MODIFIED", "object": pod("two", "6", restartCount=2)},
+            {"type": "DELETED", "object": pod("one", "6", state=run)},
             {"type": "ADDED", "object": pod("three", "7")},
             {"type": "BOOKMARK", "object": {"metadata": {"resourceVersion": "9"}}},
         )
         resumed = await_request(2)
         assert "resourceVersion=9&" in resumed.path and pods() == {"two", "three"}
         assert resumed.headers["Authorization"] == "Bearer the-second-account-token"
+        assert agent.gaps(workload="two") == {"container app ended before it was armed"}
+        (page,) = (p for p in json.loads(agent.get("/gaps"))["pages"] if p.get("workload") == "one")
+        assert [*page["gaps"].values()] == [[[1577836800 * 10**9, 1577836806 * 10**9]]]
 
         answer({"type": "ERROR", "object": {"code": 410, "message": "too old"}})
         assert "watch" not in await_request(3).path and not agent.metric("api_failures_total")
@@ -65,5 +76,6 @@ def test_a_watch_goes_on_from_its_version_or_lists_again(spawn):
         assert pods() == {"two", "three"} and agent.is_ready()
         answer(listing("20", pod("three", "7")))
         eventually(lambda: pods() == {"three"}, "the new list")
+        assert "the API server did not tell the agent of new pods" in agent.gaps()
         agent.stop()
         answer()

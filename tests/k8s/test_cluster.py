@@ -11,7 +11,7 @@ import urllib.parse
 from pathlib import Path
 
 import pytest
-from support.agents import eventually, http_get
+from support.agents import eventually, frozen, http_get
 from support.cluster import (
     Cluster,
     apply,
@@ -25,6 +25,7 @@ from support.cluster import (
 )
 from support.commands import covtrace
 from support.coverage import check_lines, expectations, read_coverage
+from support.gaps import Period
 from support.programs import ROOT
 from support.targets import changed_bytes
 
@@ -51,7 +52,12 @@ class Shop:
         eventually(lambda: names == set(self.recorded()), "the replicas to be recorded")
 
     def recorded(self):
-        return {row["pod"]: row for row in self.agent.targets("recording")}
+        rows = self.agent.targets("recording")
+        return {row["pod"]: row for row in rows if row["workload"] == "shop"}
+
+    def recording_id(self):
+        (row,) = (row for row in self.agent.recordings() if row["workload"] == "shop")
+        return row["id"]
 
     def send(self, pod, command):
         pod.ask(command)
@@ -63,12 +69,15 @@ class Shop:
         self.settle(without=[pod.name])
         return next(each for each in self.pods if each.name not in kept)
 
-    def restart_agent(self):
-        kubectl("delete", "pod", "-ncovtrace", self.agent_pod.name, "--wait=false")
-        self.await_agent([self.agent_pod.name])
-
-    def await_agent(self, without=()):
-        self.agent_pod, self.agent = running_agent(without)
+    @contextlib.contextmanager
+    def without_agent(self):
+        pid = self.agent_pod.pid()
+        patch = '{"spec": {"template": {"spec": {"nodeSelector": {"absent": %s}}}}}'
+        kubectl("patch", "-ncovtrace", "daemonset/covtrace", "-p", patch % '"true"')
+        eventually(lambda: not Path(f"/proc/{pid}").exists(), "the agent to end")
+        yield
+        kubectl("patch", "-ncovtrace", "daemonset/covtrace", "-p", patch % "null")
+        self.agent_pod, self.agent = running_agent([self.agent_pod.name])
         self.settle()
 
     def check(self):
@@ -103,15 +112,38 @@ def test_the_report_is_the_union_over_replicas_and_restarts(shop):
     replacement = shop.replace(shop.pods[0])
     assert shop.recorded()[replacement.name]["from_start"]
     shop.send(replacement, "review")
-    shop.restart_agent()
+    with shop.without_agent():
+        apply(deployment("late", 1, RECORD))
+        running_pods("app=late", 1)
+        with Period() as unwatched:
+            shop.pods[0].ask("secret")
     assert not any(row["from_start"] for row in shop.recorded().values())
     shop.send(shop.pods[1], "search")
     shop.bystander.ask("secret")
 
     shop.check()
+    assert "the agent was down" in unwatched.causes()
     assert processes_by_start() == {True: 4, False: 3}
     assert changed_bytes(shop.bystander.pid()) == 0
     assert all(pod.container["restartCount"] == 0 for pod in shop.pods)
+
+
+def test_nothing_is_not_hit_until_a_start_has_been_watched(shop):
+    def starts():
+        rows = shop.agent.targets("recording")
+        return [row["from_start"] for row in rows if row["workload"] == "late"]
+
+    (pod,) = running_pods("app=late", 1)
+    assert eventually(starts, "the late pod") == [False]
+    pod.ask("browse")
+    assert "no start of container app was watched" in covtrace("collect", "late").stdout
+    assert set(read_coverage().lines("service.c").values()) == {True}
+    pod.send("crash")
+    eventually(lambda: starts() == [True], "the restart")
+    pod.ask("order")
+    assert covtrace("collect", "late").stdout.startswith("This recording has gaps")
+    check_lines("service.c", {"start", "browse", "crash", "order"})
+    kubectl("delete", "deployment/late", "--wait=false")
 
 
 def test_a_restarted_container_is_armed_before_it_starts(shop):
@@ -140,7 +172,7 @@ def test_prometheus_scrapes_it_and_pprof_is_served(shop, spawn):
     spawn("prometheus", "--config.file=prometheus.yml", *options)
     run("promtool", "check", "metrics", input=shop.agent.get("/metrics").decode())
 
-    profile = f"/pprof/{shop.agent.recordings()[0]['id']}"
+    profile = f"/pprof/{shop.recording_id()}"
     eventually(
         lambda: shop.pods[1].ask("burn") or b"burn" in unzip(shop.agent, profile), "a profile"
     )
@@ -155,9 +187,9 @@ def test_prometheus_scrapes_it_and_pprof_is_served(shop, spawn):
     hit = len(read_coverage().hit_lines())
     lines = 'covtrace_lines{workload="shop",state="hit"}'
     eventually(lambda: query(lines) == [hit], "Prometheus to have the coverage")
-    assert query("covtrace_processes") == [3]
+    assert query('covtrace_processes{workload="shop"}') == [3]
     for name in ("probes_armed", "traps_total", "agent_cpu_seconds_total", "agent_memory_bytes"):
-        assert query(f"covtrace_{name}")[0] > 0
+        assert max(query(f"covtrace_{name}")) > 0
     assert shop.agent.request("/targets")[0] == shop.agent.request(profile)[0] == 401
 
 
@@ -179,7 +211,7 @@ def test_it_outlasts_the_api_server(cluster, shop):
 
 
 def test_a_full_disk_loses_nothing(shop):
-    (stored,) = VOLUME.glob("*.db")
+    stored = VOLUME / f"{shop.recording_id()}.db"
 
     def is_stored():
         lines = read_coverage(stored).lines("service.c")
@@ -200,12 +232,8 @@ def test_a_full_disk_loses_nothing(shop):
 
 def test_collect_names_an_agent_that_does_not_answer(shop):
     Path("covtrace.db").write_text("earlier")
-    pid = shop.agent_pod.pid()
-    os.kill(pid, signal.SIGSTOP)
-    try:
+    with frozen(shop.agent_pod.pid()):
         refusal = covtrace("collect", "shop", "--timeout=3s", status=1).stderr
-    finally:
-        os.kill(pid, signal.SIGCONT)
     assert f"agent covtrace/{shop.agent_pod.name} on node node1 did not answer" in refusal
     assert Path("covtrace.db").read_text() == "earlier"
     assert "the agents know the workload shop" in covtrace("collect", "shoe", status=1).stderr
@@ -222,20 +250,21 @@ def test_a_pod_that_is_not_recorded_leaves_nothing_called_not_hit(shop):
     kubectl("annotate", "pod", pod.name, "covtrace/level-")
     shop.settle()
     shop.check()
+    assert "a pod that opted in was refused" in covtrace("report").stdout
 
 
 def test_uninstalling_leaves_the_targets_running_and_restored(shop):
     pids = [pod.pid() for pod in shop.pods]
     assert all(map(changed_bytes, pids))
     shop.send(shop.pods[0], "archive")
-    agent = shop.agent_pod.pid()
+    agent, stored = shop.agent_pod.pid(), VOLUME / f"{shop.recording_id()}.db"
     run("helm", "uninstall", "covtrace", "-ncovtrace")
     eventually(lambda: not Path(f"/proc/{agent}").exists(), "the agent to end")
     assert [changed_bytes(pid) for pid in pids] == [0, 0, 0]
     for pod in shop.pods:
         pod.ask("secret")
     assert [pod.pid() for pod in shop.pods] == pids
-    check_lines("service.c", shop.sent, read_coverage(*VOLUME.glob("*.db")))
+    check_lines("service.c", shop.sent, read_coverage(stored))
     eventually(lambda: not kubectl("get", "pods", "-ncovtrace", "-oname"), "its pod to go")
     assert covtrace("collect", "shop", status=1).stderr.count("node node1 has no agent") == 3
 

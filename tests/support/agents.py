@@ -1,5 +1,6 @@
 """Agents outside a cluster, containers beside them, and a client of any agent's HTTP server."""
 
+import contextlib
 import http.client
 import http.server
 import json
@@ -14,7 +15,7 @@ from support.commands import TIMEOUT, wait_until
 from support.containers import OWN_PIDS, make_image
 from support.ports import ReservedPort
 from support.programs import COVTRACE, build
-from support.targets import PIPES, Target, children_of
+from support.targets import PIPES, Target, children_of, suspend, thread_states
 
 TOKEN = "a-token-for-the-tests"
 POD_UID = "0a1b2c3d-0000-4000-8000-123456789abc"
@@ -27,6 +28,15 @@ def eventually(condition, what):
         assert time.monotonic() < deadline, f"timed out waiting for {what}"
         time.sleep(0.2)
     return result
+
+
+@contextlib.contextmanager
+def frozen(pid):
+    suspend(pid)
+    try:
+        yield
+    finally:
+        os.kill(pid, signal.SIGCONT)
 
 
 def http_get(host, port, path, headers=(), method="GET"):
@@ -64,6 +74,11 @@ class AgentClient:
     def recordings(self):
         return json.loads(self.get("/recordings"))
 
+    def gaps(self, **about):
+        """The causes on the pages of the journal that have these members."""
+        pages = json.loads(self.get("/gaps"))["pages"]
+        return {cause for page in pages if about.items() <= page.items() for cause in page["gaps"]}
+
     def metric(self, name, *labels):
         """The sum of the series that have all the labels, such as 'state="hit"'."""
         rows = re.findall(rf"^covtrace_{name}({{.*}})? (\S+)$", self.get("/metrics").decode(), re.M)
@@ -98,6 +113,14 @@ class Agent(AgentClient):
         os.kill(self.pid, signal.SIGTERM)
         assert self.process.wait(TIMEOUT) == 0, self.log()
 
+    @contextlib.contextmanager
+    def stalled(self):
+        """nsenter stops when its child does, and must be woken too."""
+        with frozen(self.pid):
+            wait_until(lambda: thread_states(self.process.pid) == {"T"}, "nsenter to stop")
+            yield
+        self.process.send_signal(signal.SIGCONT)
+
     def log(self):
         return Path("agent.log").read_text()
 
@@ -121,7 +144,7 @@ class PodContainer(Target):
         log.touch()
         if not Path(name).exists():
             make_image(name, program)
-        earlier = {row.get("pid") for row in agent.targets()}
+        earlier = {row.get("pid") for row in agent.targets()} if wanted else None
         self.process = agent.spawn(build("runtime.c"), agent.first, name, log, **PIPES)
         self.pid = int(self.process.stdout.readline())
         if wanted:

@@ -108,7 +108,10 @@ static void only_pods_that_opt_in_are_chosen(void **state)
     };
     for (size_t index = 0; index < COUNT_OF(cases); index++) {
         SCOPED(pod_deinit) struct pod pod = make_pod(cases[index].metadata);
-        assert_int_equal(arrlenu(pod.containers), cases[index].count);
+        size_t count = 0;
+        array_each(container, pod.containers)
+            count += !container->is_done;
+        assert_int_equal(count, cases[index].count);
         assert_true(cases[index].problem ? pod.problem && strstr(pod.problem, cases[index].problem)
                                          : !pod.problem);
     }
@@ -138,11 +141,11 @@ static void a_recording_is_one_way_of_recording_one_container(void **state)
     SCOPED(pod_deinit) struct pod one = make_pod(ANNOTATED("'covtrace/include': 'a,b'"));
     SCOPED(pod_deinit) struct pod same = make_pod(ANNOTATED("'covtrace/include': 'a\\r\\n b\\n'"));
     SCOPED(pod_deinit) struct pod other = make_pod(ANNOTATED("'covtrace/include': 'a'"));
-    const char *id = field_text(one.containers[1].recording, "id");
-    assert_string_equal(one.containers[1].id, ID);
-    assert_string_equal(field_text(same.containers[1].recording, "id"), id);
+    const char *id = field_text(one.containers[2].recording, "id");
+    assert_string_equal(one.containers[2].id, ID);
+    assert_string_equal(field_text(same.containers[2].recording, "id"), id);
     assert_string_not_equal(field_text(one.containers[0].recording, "id"), id);
-    assert_string_not_equal(field_text(other.containers[1].recording, "id"), id);
+    assert_string_not_equal(field_text(other.containers[2].recording, "id"), id);
 }
 
 int main(void)

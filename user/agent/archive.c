@@ -17,6 +17,7 @@
 #include "user/agent/pod.h"
 
 #define CLAIM_PATIENCE (5 * SECOND)
+#define JOURNAL "gaps.json"
 
 static bool starts_with_id(const char *name)
 {
@@ -39,7 +40,8 @@ static char **list_files(const char *folder, const char *glob)
     char **paths = NULL;
     DIR *listing = opendir(folder);
     for (const struct dirent *entry; listing && (entry = readdir(listing));)
-        if (starts_with_id(entry->d_name) && fnmatch(glob, entry->d_name, 0) == 0)
+        if ((starts_with_id(entry->d_name) || text_starts_with(entry->d_name, JOURNAL ".")) &&
+            fnmatch(glob, entry->d_name, 0) == 0)
             arrput(paths, string_format("%s/%s", folder, entry->d_name));
     if (listing)
         closedir(listing);
@@ -123,6 +125,22 @@ int archive_store(const char *folder, json_t *description, int file, int64_t lim
     json_dumpf(description, label.stream, JSON_INDENT(1));
     /* A recording without its description would never be listed. */
     return commit(&label, error) ?: commit(&recording, error);
+}
+
+json_t *archive_read_journal(const char *folder)
+{
+    SCOPED_MEMORY char *path = string_format("%s/" JOURNAL, folder);
+    return json_load_file(path, 0, NULL);
+}
+
+int archive_store_journal(const char *folder, json_t *journal, struct error *error)
+{
+    SCOPED_MEMORY char *path = string_format("%s/" JOURNAL, folder);
+    SCOPED(output_deinit) struct output output = {0};
+    if (output_init(&output, path, error))
+        return -1;
+    json_dumpf(journal, output.stream, JSON_COMPACT);
+    return commit(&output, error);
 }
 
 json_t *archive_list(const char *folder)

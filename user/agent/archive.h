@@ -1,6 +1,6 @@
 /*
- * The agent's folder of recordings. ID.db is an ordinary recording and ID.json describes it. Each
- * is replaced whole, so a full disk or a crash leaves the earlier one.
+ * The agent's folder of recordings. ID.db is an ordinary recording and ID.json describes it. With
+ * them lies the journal. Each is replaced whole, so a full disk or a crash leaves the earlier one.
  */
 #pragma once
 
@@ -22,6 +22,10 @@ char *archive_set_aside(const char *folder, const char *id);
 /* Stores the content of `file`, unless that would make the folder larger than `limit`. */
 int archive_store(const char *folder, json_t *description, int file, int64_t limit,
                   struct error *error);
+
+/* NULL if there is none, or it is damaged. It is small, and outside the limit. */
+json_t *archive_read_journal(const char *folder);
+int archive_store_journal(const char *folder, json_t *journal, struct error *error);
 
 /* An array of the descriptions. */
 json_t *archive_list(const char *folder);

@@ -3,21 +3,20 @@
  *
  * The kernel reports each process that is born into a container. Its runtime then takes tens of
  * milliseconds to set it up, in which the agent learns whose it is and enrols it ahead of its exec.
- * Scans of /proc find those that were running before, or that came before their pod or worker.
+ * Scans of /proc find those that were running before, or that came before their pod.
  */
 #include <bpf/bpf.h>
-#include <errno.h>
 #include <sys/param.h>
 
 #include "base/search.h"
+#include "maps/births.h"
 #include "newcomers.skel.h"
-#include "symbolize/process.h"
-#include "user/agent/placement.h"
 #include "user/agent/state.h"
 
 #define SCAN_INTERVAL (60 * SECOND)
 #define SCAN_DELAY (200 * MILLISECOND) /* lets the news of one event gather */
 #define NEWCOMER_PATIENCE (60 * SECOND)
+#define EXEC_INTERVAL (200 * MILLISECOND) /* between looks at one that is a target already */
 
 enum {
     SCAN_SLICE = 16,
@@ -29,11 +28,7 @@ enum {
 struct newcomer {
     pid_t pid;
     int64_t born, next; /* when to look at it again; 0 at first */
-};
-
-struct root {
-    pid_t pid;
-    uint64_t start_ticks;
+    bool is_in_pod, is_target;
 };
 
 struct discovery {
@@ -42,47 +37,57 @@ struct discovery {
     struct placement own;
     struct newcomer *newcomers;
     pid_t *unscanned;
-    struct root *roots; /* that the scan has found so far */
+    struct sighting *roots; /* that the scan has found so far */
     int64_t next_scan;
 };
 
-struct place {
-    enum {
-        PLACE_UNKNOWN,
-        PLACE_LEFT_OUT,
-        PLACE_CHOSEN
-    } verdict;
-    const struct pod *pod;
-    const struct container *container;
+enum verdict {
+    VERDICT_UNKNOWN,
+    VERDICT_NAMELESS, /* its pod has chosen containers, and only its mounts can tell which it is */
+    VERDICT_LEFT_OUT,
+    VERDICT_CHOSEN,
 };
 
-/* A command that is run in a container is born among its mounts, and enters its cgroup later. */
-static struct place locate(const struct agent *agent, pid_t pid, bool is_newborn)
+static enum verdict judge(struct agent *agent, struct placement *placement)
 {
+    LOCK_AGENT(agent);
     bool is_sidecar = agent->options->sidecar.containers;
-    struct placement placement;
-    placement_read_cgroups(&placement, pid);
-    if (is_newborn && !*placement.pod)
-        placement_read_mounts(&placement, pid);
-    const struct pod *pod = is_sidecar ? agent->pods : pods_find(agent, placement.pod);
-    if (!pod || (!is_sidecar && !*placement.id && !*placement.container))
-        return (struct place){.verdict = PLACE_UNKNOWN};
-    if (!pod->containers || (*placement.id && !strcmp(placement.id, agent->discovery->own.id)))
-        return (struct place){.verdict = PLACE_LEFT_OUT};
+    const struct pod *pod = is_sidecar ? agent->pods : pods_find(agent, placement->pod);
+    if (!pod || (!is_sidecar && !*placement->id && !*placement->container))
+        return VERDICT_UNKNOWN;
+    if (!pod->containers || (*placement->id && !strcmp(placement->id, agent->discovery->own.id)))
+        return VERDICT_LEFT_OUT;
+    const struct container *chosen = pods_find_container(pod, placement->container);
     array_each(container, pod->containers)
-        if (*placement.id && strcmp(container->id, placement.id) == 0)
-            return (struct place){PLACE_CHOSEN, pod, container};
-    placement_read_mounts(&placement, pid);
-    const struct container *container = pods_find_container(pod, placement.container);
-    if (container)
-        return (struct place){PLACE_CHOSEN, pod, container};
-    return (struct place){.verdict = *placement.container ? PLACE_LEFT_OUT : PLACE_UNKNOWN};
+        if (*placement->id && strcmp(container->id, placement->id) == 0)
+            chosen = container;
+    if (!chosen)
+        return *placement->container ? VERDICT_LEFT_OUT : VERDICT_NAMELESS;
+    snprintf(placement->pod, sizeof(placement->pod), "%s", pod->uid);
+    snprintf(placement->container, sizeof(placement->container), "%s", chosen->name);
+    return VERDICT_CHOSEN;
+}
+
+/* A command that is run in a container is born among its mounts, and enters its cgroup later. */
+static enum verdict locate(struct agent *agent, struct placement *placement, pid_t pid,
+                           bool is_newborn)
+{
+    placement_read_cgroups(placement, pid);
+    enum verdict verdict =
+        is_newborn && !*placement->pod ? VERDICT_NAMELESS : judge(agent, placement);
+    if (verdict != VERDICT_NAMELESS)
+        return verdict;
+    placement_read_mounts(placement, pid);
+    return judge(agent, placement);
 }
 
 /* The others are followed as its descendants. */
-static bool is_root(const struct agent *agent, const struct place *place, pid_t parent)
+static bool is_root(struct agent *agent, const struct sighting *sighting)
 {
-    return locate(agent, parent, false).container != place->container;
+    struct placement parent;
+    return locate(agent, &parent, sighting->status.parent, false) != VERDICT_CHOSEN ||
+           strcmp(parent.pod, sighting->placement.pod) != 0 ||
+           strcmp(parent.container, sighting->placement.container) != 0;
 }
 
 static bool is_expected(const struct discovery *discovery, pid_t pid)
@@ -93,35 +98,63 @@ static bool is_expected(const struct discovery *discovery, pid_t pid)
     return false;
 }
 
-static void expect(struct discovery *discovery, pid_t pid)
+static void admit_miss(struct agent *agent, int64_t born)
 {
-    if (!is_expected(discovery, pid) && arrlenu(discovery->newcomers) < NEWCOMER_LIMIT)
-        arrput(discovery->newcomers, ((struct newcomer){pid, clock_now(), 0}));
+    LOCK_AGENT(agent);
+    journal_add(&agent->journal, NULL, "a process ended before the agent could tell whose it was",
+                clock_wall() - (clock_now() - born), NEVER);
 }
 
-static int on_birth(void *discovery, void *record, size_t size)
+static void expect(struct agent *agent, pid_t pid, int64_t born)
+{
+    struct discovery *discovery = agent->discovery;
+    if (arrlenu(discovery->newcomers) == NEWCOMER_LIMIT)
+        admit_miss(agent, born);
+    else if (!is_expected(discovery, pid))
+        arrput(discovery->newcomers, ((struct newcomer){.pid = pid, .born = born}));
+}
+
+static int on_birth(void *agent, void *record, size_t size)
 {
     (void)size;
-    expect(discovery, *(pid_t *)record);
+    const struct birth *birth = record;
+    expect(agent, (pid_t)birth->pid, (int64_t)birth->time);
     return 0;
 }
 
-/* Returns false while it is too early to tell. */
-static bool settle(struct agent *agent, const struct newcomer *newcomer)
+/* These two return false while the newcomer needs another look. */
+static bool await_exec(struct agent *agent, const struct newcomer *newcomer)
 {
     struct process_status status;
-    if (process_read_status(newcomer->pid, &status))
-        return true;
-    struct place place = locate(agent, newcomer->pid, !newcomer->next);
-    bool is_late = status.has_executed || clock_now() - newcomer->born > NEWCOMER_PATIENCE;
-    if (place.verdict != PLACE_CHOSEN)
-        return place.verdict == PLACE_LEFT_OUT || is_late;
-    const struct worker *worker = workers_find(agent, field_text(place.container->recording, "id"));
-    if (!worker || worker->state != WORKER_READY)
-        return is_late;
-    if (is_root(agent, &place, status.parent))
-        targets_add(agent, newcomer->pid, place.pod, place.container, !status.has_executed);
+    if (process_read_status(newcomer->pid, &status) == 0 && !status.has_executed)
+        return false;
+    LOCK_AGENT(agent);
+    targets_on_exec(agent, newcomer->pid);
     return true;
+}
+
+static bool settle(struct agent *agent, struct newcomer *newcomer)
+{
+    struct sighting sighting = {.pid = newcomer->pid};
+    bool is_first_look = !newcomer->next;
+    bool exists = process_read_status(newcomer->pid, &sighting.status) == 0;
+    enum verdict verdict =
+        exists ? locate(agent, &sighting.placement, newcomer->pid, is_first_look) : VERDICT_UNKNOWN;
+    if (verdict == VERDICT_LEFT_OUT || (verdict == VERDICT_CHOSEN && !is_root(agent, &sighting)))
+        return true;
+    if (verdict == VERDICT_CHOSEN) {
+        LOCK_AGENT(agent);
+        targets_add(agent, &sighting, true);
+        newcomer->is_target = true;
+        return sighting.status.has_executed;
+    }
+    if (process_live_thread(newcomer->pid) < 0) {
+        if (is_first_look || newcomer->is_in_pod)
+            admit_miss(agent, newcomer->born);
+        return true;
+    }
+    newcomer->is_in_pod |= *sighting.placement.pod != '\0';
+    return sighting.status.has_executed || clock_now() - newcomer->born > NEWCOMER_PATIENCE;
 }
 
 static int64_t greet_newcomers(struct agent *agent)
@@ -132,12 +165,14 @@ static int64_t greet_newcomers(struct agent *agent)
     for (size_t index = arrlenu(discovery->newcomers); index-- > 0;) {
         struct newcomer *newcomer = &discovery->newcomers[index];
         int64_t now = clock_now();
-        if (now >= newcomer->next && settle(agent, newcomer)) {
-            arrdelswap(discovery->newcomers, index);
-            continue;
+        if (now >= newcomer->next) {
+            if (newcomer->is_target ? await_exec(agent, newcomer) : settle(agent, newcomer)) {
+                arrdelswap(discovery->newcomers, index);
+                continue;
+            }
+            newcomer->next =
+                now + (newcomer->is_target ? EXEC_INTERVAL : (now - newcomer->born) / AGE_SHARE);
         }
-        if (now >= newcomer->next)
-            newcomer->next = now + (now - newcomer->born) / AGE_SHARE;
         earliest = MIN(earliest, newcomer->next);
     }
     return earliest;
@@ -152,50 +187,51 @@ static bool is_runtime(const struct process_status *status)
 
 static void scan_one(struct agent *agent, pid_t pid)
 {
-    struct place place = locate(agent, pid, false);
-    struct process_status status;
-    if (place.verdict != PLACE_CHOSEN || process_read_status(pid, &status) ||
-        !is_root(agent, &place, status.parent))
+    struct sighting sighting = {.pid = pid};
+    if (locate(agent, &sighting.placement, pid, false) != VERDICT_CHOSEN ||
+        process_read_status(pid, &sighting.status) || !is_root(agent, &sighting))
         return;
-    if (is_runtime(&status))
-        expect(agent->discovery, pid);
+    if (is_runtime(&sighting.status))
+        expect(agent, pid, clock_now());
     else
-        arrput(agent->discovery->roots, ((struct root){pid, status.start_ticks}));
+        arrput(agent->discovery->roots, sighting);
 }
 
 static int compare_roots(const void *left, const void *right)
 {
-    const struct root *one = left, *other = right;
-    return ORDER(one->start_ticks, other->start_ticks) ?: ORDER(one->pid, other->pid);
+    const struct sighting *one = left, *other = right;
+    return ORDER(one->status.start_ticks, other->status.start_ticks) ?: ORDER(one->pid, other->pid);
 }
 
 /* The oldest process of a container is its main one, and so goes first. */
 static void finish_scan(struct agent *agent)
 {
-    SCOPED_ARRAY struct root *roots = take(agent->discovery->roots, NULL);
+    SCOPED_ARRAY struct sighting *roots = take(agent->discovery->roots, NULL);
     array_sort(roots, compare_roots);
-    array_each(root, roots) {
-        struct place place = locate(agent, root->pid, false);
-        if (place.verdict == PLACE_CHOSEN && !is_expected(agent->discovery, root->pid))
-            targets_add(agent, root->pid, place.pod, place.container, false);
-    }
+    LOCK_AGENT(agent);
+    array_each(root, roots)
+        if (!is_expected(agent->discovery, root->pid))
+            targets_add(agent, root, false);
 }
 
 int64_t discovery_work(struct agent *agent)
 {
     struct discovery *discovery = agent->discovery;
+    int64_t next = greet_newcomers(agent);
     if (!arrlenu(discovery->unscanned) && clock_now() >= discovery->next_scan) {
         arrfree(discovery->unscanned);
         discovery->unscanned = arrlenu(agent->workers) ? process_list_all() : NULL;
         discovery->next_scan = clock_now() + SCAN_INTERVAL;
     }
+    if (!arrlenu(discovery->unscanned))
+        return MIN(next, discovery->next_scan);
     for (int count = 0; count < SCAN_SLICE && arrlenu(discovery->unscanned); count++)
         scan_one(agent, arrpop(discovery->unscanned));
-    int64_t next = greet_newcomers(agent);
-    if (arrlenu(discovery->unscanned))
-        return 0;
-    finish_scan(agent);
-    return MIN(next, discovery->next_scan);
+    if (!arrlenu(discovery->unscanned)) {
+        ring_buffer__consume(discovery->births);
+        finish_scan(agent);
+    }
+    return 0;
 }
 
 void discovery_scan_soon(struct agent *agent)
@@ -216,8 +252,7 @@ int discovery_open(struct agent *agent, struct error *error)
     struct newcomers_bpf *bpf = discovery->bpf = newcomers_bpf__open_and_load();
     if (bpf && !bpf_prog_test_run_opts(bpf_program__fd(bpf->progs.learn_namespace), &run) &&
         !newcomers_bpf__attach(bpf))
-        discovery->births =
-            ring_buffer__new(bpf_map__fd(bpf->maps.births), on_birth, discovery, NULL);
+        discovery->births = ring_buffer__new(bpf_map__fd(bpf->maps.births), on_birth, agent, NULL);
     if (discovery->births)
         return 0;
     return fail_errno(error, "cannot load a BPF program, which takes a kernel with BTF and the "

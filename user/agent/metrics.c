@@ -94,7 +94,7 @@ static void put_state(FILE *stream, struct agent *agent)
     array_each(pod, agent->pods)
         failed += pod->problem != NULL;
     array_each(target, agent->targets)
-        failed += target->problem != NULL;
+        failed += target->problem || (target->state == TARGET_WAITING && target->worker->problem);
     put(stream, "targets_failed", "Pods and processes that opt in and are not recorded.", failed);
     if (!agent->options->sidecar.containers)
         put(stream, "api_connected", "Whether the API server answers.", agent->is_connected);
@@ -133,9 +133,24 @@ static double seconds_of(struct agent *agent, const pid_t *family)
     return (double)time / SECOND;
 }
 
+/* Keepers are orphans, and so the agent's children too. Reading every process would be slow. */
+static pid_t *list_family(void)
+{
+    SCOPED_MEMORY char *name = string_format("task/%d/children", getpid());
+    SCOPED_DESCRIPTOR int descriptor = process_open(getpid(), name, O_RDONLY);
+    SCOPED_MEMORY char *text = file_read(descriptor, PROC_FILE_LIMIT, NULL);
+    if (!text)
+        return process_list_family(getpid());
+    pid_t *family = NULL;
+    char *rest = text;
+    for (pid_t pid = getpid(); pid > 0; pid = (pid_t)strtol(rest, &rest, 10))
+        arrput(family, pid);
+    return family;
+}
+
 static void put_cost(FILE *stream, struct agent *agent)
 {
-    SCOPED_ARRAY pid_t *family = process_list_family(getpid());
+    SCOPED_ARRAY pid_t *family = list_family();
     int64_t memory = 0;
     array_each(pid, family)
         memory += memory_of(*pid);

@@ -3,6 +3,7 @@
 
 #include <nettle/base16.h>
 #include <nettle/sha2.h>
+#include <sys/param.h>
 
 #include "user/agent/annotations.h"
 #include "user/agent/fields.h"
@@ -69,6 +70,34 @@ static bool has_done_its_work(json_t *container, json_t *status)
     return code && !json_integer_value(code) && !field_is(container, "Always", "restartPolicy");
 }
 
+static int64_t parse_time(const char *text)
+{
+    struct tm parts = {0};
+    return strptime(text, "%Y-%m-%dT%H:%M:%SZ", &parts) ? timegm(&parts) * SECOND : 0;
+}
+
+/* A container that could not be started has no time, or that of 1970. */
+static struct run *list_ended(json_t *status)
+{
+    static const char *const states[] = {"lastState", "state"};
+    struct run *runs = NULL;
+    for (size_t index = 0; index < COUNT_OF(states); index++) {
+        json_t *run = field(status, states[index], "terminated");
+        int64_t began = parse_time(field_text(run, "startedAt"));
+        int64_t ended = MAX(began, parse_time(field_text(run, "finishedAt"))) + POD_TIME_GRAIN;
+        if (began > 0)
+            arrput(runs, ((struct run){string_copy(basename(field_text(run, "containerID"))), began,
+                                       ended}));
+    }
+    return runs;
+}
+
+static bool has_finished(json_t *object)
+{
+    return field_is(object, "Succeeded", "status", "phase") ||
+           field_is(object, "Failed", "status", "phase");
+}
+
 static int check(const struct pod *pod, json_t *object, json_t *names, struct error *error)
 {
     json_t *spec = field(object, "spec");
@@ -112,15 +141,20 @@ static int choose_containers(struct pod *pod, json_t *object, struct error *erro
         each_element(container, field(object, "spec", kinds[kind].containers)) {
             const char *name = field_text(container, "name");
             json_t *status = field_find_named(field(object, "status", kinds[kind].statuses), name);
-            if (!is_chosen(names, name) ||
-                (kinds[kind].runs_once && has_done_its_work(container, status)))
+            if (!is_chosen(names, name))
                 continue;
             if (strlen(field_text(container, "image")) > IMAGE_LIMIT)
                 return fail(error, ERROR_TOO_LARGE, "the image of %s is named by over %d bytes",
                             name, IMAGE_LIMIT);
-            struct container chosen = {string_copy(name),
-                                       string_copy(basename(field_text(status, "containerID"))),
-                                       describe(pod, container, settings)};
+            struct container chosen = {
+                .name = string_copy(name),
+                .id = string_copy(basename(field_text(status, "containerID"))),
+                .recording = describe(pod, container, settings),
+                .is_done = has_finished(object) ||
+                           (kinds[kind].runs_once && has_done_its_work(container, status)),
+                .restarts = field_number(status, "restartCount"),
+                .ended = list_ended(status),
+            };
             arrput(pod->containers, chosen);
         }
     }
@@ -133,6 +167,10 @@ static void drop_containers(struct pod *pod)
         free(container->name);
         free(container->id);
         json_decref(container->recording);
+        array_each(run, container->ended)
+            free(run->id);
+        arrfree(container->ended);
+        strings_free(container->seen);
     }
     arrfree(pod->containers);
 }
@@ -145,11 +183,18 @@ void pod_init(struct pod *pod, json_t *object)
                         .name = string_copy(field_text(metadata, "name")),
                         .workload = name_workload(metadata)};
     struct error error;
-    if (field_is(object, "Succeeded", "status", "phase") ||
-        field_is(object, "Failed", "status", "phase") || !choose_containers(pod, object, &error))
+    if (!choose_containers(pod, object, &error))
         return;
-    pod->problem = text_printable(error.message);
+    pod->problem = has_finished(object) ? NULL : text_printable(error.message);
     drop_containers(pod);
+}
+
+bool pod_may_run(const struct pod *pod)
+{
+    array_each(container, pod->containers)
+        if (!container->is_done)
+            return true;
+    return false;
 }
 
 void pod_deinit(struct pod *pod)

@@ -6,7 +6,7 @@
 
 #include "base/file.h"
 #include "user/agent/archive.h"
-#include "user/agent/children.h"
+#include "user/agent/messages.h"
 #include "user/agent/state.h"
 
 #define HANG_TIME (180 * SECOND)
@@ -62,6 +62,16 @@ static struct reply get_targets(struct agent *agent, const char *rest)
     return reply_json(targets_list(agent));
 }
 
+static struct reply get_gaps(struct agent *agent, const char *rest)
+{
+    (void)rest;
+    LOCK_AGENT(agent);
+    if (!agent->has_listed)
+        return reply_say(MHD_HTTP_SERVICE_UNAVAILABLE, "waiting for the API server");
+    agent_extend_gaps(agent);
+    return reply_json(journal_to_json(&agent->journal));
+}
+
 static struct reply get_recordings(struct agent *agent, const char *rest)
 {
     (void)rest;
@@ -92,7 +102,9 @@ static int ask_worker(struct agent *agent, const char *id)
     if (!worker || worker->state == WORKER_DOWN || worker->state == WORKER_STARTING ||
         socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, ends))
         return -1;
-    message_send(worker->socket, json_pack("{sb}", "fetch", true), ends[1], 0);
+    agent_extend_gaps(agent);
+    json_t *gaps = journal_gaps_of(&agent->journal, worker->recording);
+    message_send(worker->socket, json_pack("{sb so}", "fetch", true, "gaps", gaps), ends[1], 0);
     close(ends[1]);
     return ends[0];
 }
@@ -136,9 +148,13 @@ static const struct route {
     bool is_public;
     struct reply (*get)(struct agent *agent, const char *rest);
 } routes[] = {
-    {"/healthz", true, get_health},         {"/readyz", true, get_readiness},
-    {"/metrics", true, get_metrics},        {"/targets", false, get_targets},
-    {"/recordings", false, get_recordings}, {"/recordings/", false, get_recording},
+    {"/healthz", true, get_health},
+    {"/readyz", true, get_readiness},
+    {"/metrics", true, get_metrics},
+    {"/targets", false, get_targets},
+    {"/recordings", false, get_recordings},
+    {"/recordings/", false, get_recording},
+    {"/gaps", false, get_gaps},
     {"/pprof/", false, get_profile},
 };
 

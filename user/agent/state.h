@@ -4,6 +4,7 @@
  * Each recording has a worker process, so that one target's failure or slowness stays its own. The
  * agent reads nothing of a target but /proc. Its main thread must enrol a new container within
  * milliseconds, so neither it nor any holder of `lock` waits for a worker, the disk or the network.
+ * Nor is /proc read under the lock: that can wait for seconds while many containers start.
  */
 #pragma once
 
@@ -11,9 +12,12 @@
 #include <stdatomic.h>
 
 #include "base/clock.h"
+#include "symbolize/process.h"
 #include "user/agent/agent.h"
 #include "user/agent/client.h"
 #include "user/agent/fields.h"
+#include "user/agent/journal.h"
+#include "user/agent/placement.h"
 #include "user/agent/pod.h"
 
 struct worker {
@@ -31,23 +35,38 @@ struct worker {
     char *problem;  /* why it is down, or NULL */
     int profile;    /* a file with its last whole profile, or -1 */
     int64_t heard, wanted, started, next_start, pause;
+    uint64_t changes_told; /* of the journal */
+    /* Since 1970: when it was started, when told to stop, and until when its hits are stored. */
+    int64_t began, stopped_at, stored_until;
 };
 
-/* A process that was given to a worker: the first of a container, or one run in it later. */
+/* A process of a chosen container, as discovery has read it. */
+struct sighting {
+    pid_t pid;
+    struct process_status status;
+    struct placement placement; /* with the pod's uid and the container's name as in `pods` */
+};
+
+/* A process that is to be recorded: the first of a container, or one run in it later. */
 struct target {
     pid_t pid;
+    int handle; /* a pidfd */
     uint64_t start_ticks;
-    char *pod, *pod_name, *container;
+    char *name, *pod, *pod_name, *container;
     struct worker *worker;
-    uint32_t flags;
     enum {
+        TARGET_WAITING, /* for its worker */
         TARGET_ARMING,
-        TARGET_STARTING,
+        TARGET_STARTING, /* it is to be held at its exec */
         TARGET_RECORDED,
         TARGET_FAILED
     } state;
-    bool from_start;
+    bool is_auxiliary, has_executed, from_start;
+    bool is_early;   /* it is being handed over ahead of its exec */
+    bool owes_start; /* it is a container's first process, and started after its pod opted in */
+    int64_t started, unwatched_since; /* since 1970; the second is 0 while it is watched */
     char *problem;
+    int64_t next_attempt;
 };
 
 struct agent {
@@ -63,7 +82,10 @@ struct agent {
 
     pthread_mutex_t lock; /* guards the rest */
     struct pod *pods;     /* all of the node's */
-    bool pods_changed, has_listed, is_connected, is_ready;
+    bool pods_changed, wants_scan, has_listed, is_connected, is_ready;
+    struct journal journal;
+    /* Since 1970, or 0: the end of the last agent, the last word of a lost API server, this end. */
+    int64_t down_since, cut_off_since, stopped_at;
     struct worker **workers;
     struct target *targets;
     struct {
@@ -84,18 +106,30 @@ static inline void agent_unlock(struct agent **agent)
 /* agent.c: sleeps, unless the agent stops first. Returns false if it does. */
 bool agent_pause(struct agent *agent, int64_t length);
 
+/* Brings the gaps that are still open up to now. Needs the lock. */
+void agent_extend_gaps(struct agent *agent);
+
+/* clerk.c: clerk_run is a thread. */
+void clerk_resume(struct agent *agent);
+void *clerk_run(void *context);
+void clerk_store(struct agent *agent);
+
+/* runs.c: all need the lock. runs_follow takes from `known`, the pod's last version or NULL. */
+void runs_follow(struct agent *agent, struct pod *pod, struct pod *known);
+void runs_see(struct container *container, const char *id);
+void runs_extend_gap(struct agent *agent, const struct pod *pod);
+
 /* pods.c: all need the lock. */
 struct pod *pods_find(const struct agent *agent, const char *uid);
 struct container *pods_find_container(const struct pod *pod, const char *name);
 void pods_put(struct agent *agent, json_t *object);
 void pods_remove(struct agent *agent, json_t *object);
 void pods_replace(struct agent *agent, json_t *objects);
-int pods_put_sidecar(struct agent *agent, struct error *error);
 
 /* watch.c: a thread that keeps the pods up to date. */
 void *watch_run(void *agent);
 
-/* discovery.c: for the main thread. discovery_work returns when it wants to be called again. */
+/* discovery.c: for the main thread, without the lock. discovery_work returns its next deadline. */
 int discovery_open(struct agent *agent, struct error *error);
 int discovery_descriptor(const struct agent *agent);
 void discovery_scan_soon(struct agent *agent);
@@ -103,18 +137,22 @@ int64_t discovery_work(struct agent *agent);
 void discovery_close(struct agent *agent);
 
 /* targets.c: all need the lock. */
-void targets_add(struct agent *agent, pid_t pid, const struct pod *pod,
-                 const struct container *container, bool before_exec);
+void targets_add(struct agent *agent, const struct sighting *sighting, bool is_newborn);
+void targets_on_exec(struct agent *agent, pid_t pid);
 void targets_on_answer(struct agent *agent, const struct worker *worker, json_t *answer);
-void targets_review(struct agent *agent, bool is_thorough);
-void targets_forget(struct agent *agent, const struct worker *worker);
+void targets_on_worker_end(struct agent *agent, const struct worker *worker);
+void targets_review(struct agent *agent);
+void targets_extend_gaps(struct agent *agent);
 json_t *targets_list(const struct agent *agent);
+void targets_free(struct agent *agent);
 
 /* workers.c: all need the lock. */
 struct worker *workers_find(const struct agent *agent, const char *id);
+struct worker *workers_want(struct agent *agent, json_t *recording);
 void workers_review(struct agent *agent);
 void workers_listen(struct agent *agent, struct worker *worker);
-void workers_stop(struct worker *worker);
+void workers_extend_gaps(struct agent *agent);
+void workers_stop(struct agent *agent, struct worker *worker);
 void workers_free(struct agent *agent);
 
 /* server.c */

@@ -1,66 +1,159 @@
-/* The processes that have been given to workers, and how each has fared. */
+/* The processes that are to be recorded, how each has fared, and when it ran unwatched. */
+#include <poll.h>
+#include <sys/param.h>
+#include <sys/pidfd.h>
+
 #include "include/covtrace.h"
-#include "symbolize/process.h"
-#include "user/agent/children.h"
+#include "user/agent/messages.h"
 #include "user/agent/state.h"
 
-static bool is_alive(const struct target *target, struct process_status *status)
+#define RETRY_INTERVAL (10 * SECOND)
+
+static bool is_alive(const struct target *target)
 {
-    return !process_read_status(target->pid, status) &&
-           status->start_ticks == target->start_ticks && process_live_thread(target->pid) > 0;
+    return target->handle >= 0 && !poll(&(struct pollfd){target->handle, POLLIN, 0}, 1, 0);
 }
 
-static void drop(struct agent *agent, struct target *target)
+static void extend_gap(struct agent *agent, const struct target *target)
 {
+    if (!target->unwatched_since)
+        return;
+    json_t *recording = target->worker->recording;
+    SCOPED_MEMORY char *cause =
+        string_format("container %s ran while it was not armed", target->container);
+    journal_add(&agent->journal, recording, cause, target->unwatched_since, NEVER);
+    if (target->owes_start)
+        journal_miss_start(&agent->journal, recording, target->started);
+}
+
+void targets_extend_gaps(struct agent *agent)
+{
+    array_each(target, agent->targets)
+        if (target->has_executed && !target->is_early)
+            extend_gap(agent, target);
+}
+
+static void credit_start(struct agent *agent, struct target *target)
+{
+    if (target->from_start && take(target->owes_start, false))
+        journal_see_start(&agent->journal, target->worker->recording);
+}
+
+static void target_deinit(struct target *target)
+{
+    guard_close(&target->handle);
+    free(target->name);
     free(target->pod);
     free(target->pod_name);
     free(target->container);
     free(target->problem);
-    arrdelswap(agent->targets, target - agent->targets);
+}
+
+static void drop(struct agent *agent, size_t index)
+{
+    struct target *target = &agent->targets[index];
+    credit_start(agent, target);
+    extend_gap(agent, target);
+    target_deinit(target);
+    arrdelswap(agent->targets, index);
 }
 
 static void set_problem(struct agent *agent, struct target *target, const char *problem)
 {
+    target->state = TARGET_FAILED;
+    target->is_early = false;
+    if (!is_alive(target))
+        return;
     if (!target->problem || strcmp(target->problem, problem) != 0)
         agent->options->say("process %d of pod %s/%s is not recorded: %s", target->pid,
                             field_text(target->worker->recording, "namespace"), target->pod_name,
                             problem);
     free(take(target->problem, string_copy(problem)));
-    target->state = TARGET_FAILED;
+    target->next_attempt = clock_now() + RETRY_INTERVAL;
 }
 
-static void hand_over(struct agent *agent, struct target *target, uint32_t flags)
+static void hand_over(struct agent *agent, struct target *target)
 {
+    if (target->worker->state != WORKER_READY)
+        return;
     target->state = TARGET_ARMING;
-    json_t *message = json_pack("{si si}", "add", target->pid, "flags", target->flags | flags);
+    target->is_early = !target->has_executed;
+    int flags = (target->is_auxiliary ? COVTRACE_AUXILIARY : 0) |
+                (target->is_early ? COVTRACE_BEFORE_EXEC : 0);
+    json_t *message = json_pack("{si si}", "add", target->pid, "flags", flags);
     if (message_send(target->worker->socket, message, -1, 0))
         set_problem(agent, target, "its worker is not taking requests");
 }
 
-void targets_add(struct agent *agent, pid_t pid, const struct pod *pod,
-                 const struct container *container, bool before_exec)
+static int64_t start_of(const struct process_status *status)
 {
-    struct worker *worker = workers_find(agent, field_text(container->recording, "id"));
-    struct process_status status, other;
-    if (!worker || worker->state != WORKER_READY || process_read_status(pid, &status))
+    int64_t since_boot = (int64_t)status->start_ticks * (SECOND / sysconf(_SC_CLK_TCK));
+    return clock_wall() - clock_read(CLOCK_BOOTTIME) + since_boot;
+}
+
+void targets_add(struct agent *agent, const struct sighting *sighting, bool is_newborn)
+{
+    const struct process_status *status = &sighting->status;
+    const struct pod *pod = pods_find(agent, sighting->placement.pod);
+    struct container *container =
+        pod ? pods_find_container(pod, sighting->placement.container) : NULL;
+    if (!container || container->is_done)
         return;
-    uint32_t flags = 0;
+    bool is_auxiliary = false;
     array_each(known, agent->targets) {
-        if (known->pid == pid && known->start_ticks == status.start_ticks)
+        if (known->pid == sighting->pid && known->start_ticks == status->start_ticks)
             return;
-        if (!strcmp(known->pod, pod->uid) && !strcmp(known->container, container->name) &&
-            known->start_ticks <= status.start_ticks && is_alive(known, &other))
-            flags = COVTRACE_AUXILIARY;
+        is_auxiliary |= !strcmp(known->pod, pod->uid) &&
+                        !strcmp(known->container, container->name) &&
+                        known->start_ticks <= status->start_ticks && is_alive(known);
     }
-    struct target target = {.pid = pid,
-                            .start_ticks = status.start_ticks,
+    int64_t started = start_of(status);
+    struct target target = {.pid = sighting->pid,
+                            .handle = pidfd_open(sighting->pid, 0),
+                            .start_ticks = status->start_ticks,
+                            .name = text_printable(status->name),
                             .pod = string_copy(pod->uid),
                             .pod_name = string_copy(pod->name),
                             .container = string_copy(container->name),
-                            .worker = worker,
-                            .flags = flags};
+                            .worker = workers_want(agent, container->recording),
+                            .is_auxiliary = is_auxiliary,
+                            .has_executed = status->has_executed || !is_newborn,
+                            .owes_start =
+                                !is_auxiliary && (is_newborn || started >= container->since),
+                            .started = started,
+                            .unwatched_since = MAX(started, container->since)};
+    /* A scan also finds those that were recorded to their end, and wait to be reaped. */
+    if (!is_newborn && !is_alive(&target)) {
+        target_deinit(&target);
+        return;
+    }
+    if (!is_auxiliary)
+        runs_see(container, sighting->placement.id);
     arrput(agent->targets, target);
-    hand_over(agent, &arrlast(agent->targets), before_exec ? COVTRACE_BEFORE_EXEC : 0);
+    hand_over(agent, &arrlast(agent->targets));
+}
+
+void targets_on_exec(struct agent *agent, pid_t pid)
+{
+    array_each(target, agent->targets)
+        if (target->pid == pid && !take(target->has_executed, true) &&
+            target->state == TARGET_STARTING && is_alive(target))
+            hand_over(agent, target);
+}
+
+static void on_success(struct agent *agent, struct target *target, bool from_start)
+{
+    target->from_start = from_start;
+    target->state = take(target->is_early, false) && from_start ? TARGET_STARTING : TARGET_RECORDED;
+    if (!from_start) {
+        target->unwatched_since = target->unwatched_since ?: target->started;
+        extend_gap(agent, target);
+        target->owes_start = false;
+    }
+    target->unwatched_since = 0;
+    if (target->state == TARGET_RECORDED)
+        credit_start(agent, target);
+    free(take(target->problem, NULL));
 }
 
 void targets_on_answer(struct agent *agent, const struct worker *worker, json_t *answer)
@@ -69,17 +162,27 @@ void targets_on_answer(struct agent *agent, const struct worker *worker, json_t 
         if (target->worker != worker || target->pid != field_number(answer, "added") ||
             target->state != TARGET_ARMING)
             continue;
-        struct process_status status;
-        target->from_start = json_is_true(field(answer, "from_start"));
-        if (!field(answer, "problem")) {
-            bool is_promise = field_number(answer, "flags") & COVTRACE_BEFORE_EXEC;
-            target->state = is_promise && target->from_start ? TARGET_STARTING : TARGET_RECORDED;
-            free(take(target->problem, NULL));
-        } else if (is_alive(target, &status)) {
+        if (field(answer, "name"))
+            free(take(target->name, string_copy(field_text(answer, "name"))));
+        if (field(answer, "problem"))
             set_problem(agent, target, field_text(answer, "problem"));
-        } else {
-            target->state = TARGET_FAILED;
-        }
+        else
+            on_success(agent, target, json_is_true(field(answer, "from_start")));
+    }
+}
+
+void targets_on_worker_end(struct agent *agent, const struct worker *worker)
+{
+    array_each(target, agent->targets) {
+        if (target->worker != worker)
+            continue;
+        if (!target->unwatched_since && is_alive(target))
+            target->unwatched_since = MAX(target->started, worker->stored_until);
+        if (target->has_executed && target->started < worker->stored_until)
+            credit_start(agent, target);
+        target->state = TARGET_WAITING;
+        target->from_start = target->is_early = false;
+        free(take(target->problem, NULL));
     }
 }
 
@@ -91,30 +194,40 @@ static bool has_opted_out(const struct agent *agent, const struct target *target
     return pod && !(container && field_is(container->recording, target->worker->id, "id"));
 }
 
-void targets_review(struct agent *agent, bool is_thorough)
+static bool is_due(const struct target *target)
+{
+    /* Adding one again also tells whether it was in fact held at its exec. */
+    return target->state == TARGET_WAITING ||
+           (target->state == TARGET_STARTING && target->has_executed) ||
+           (target->state == TARGET_FAILED && clock_now() >= target->next_attempt);
+}
+
+void targets_review(struct agent *agent)
 {
     for (size_t index = arrlenu(agent->targets); index-- > 0;) {
         struct target *target = &agent->targets[index];
-        struct process_status status;
-        if (!is_thorough && target->state != TARGET_STARTING)
+        if (target->state == TARGET_ARMING)
             continue;
-        if (!is_alive(target, &status))
-            drop(agent, target);
-        /* A pool lets go of all its processes or of none. Its successor takes up the others. */
-        else if (has_opted_out(agent, target))
-            workers_stop(target->worker);
-        /* Adding one again also tells whether it was in fact held at its exec. */
-        else if (target->state == TARGET_FAILED ||
-                 (target->state == TARGET_STARTING && status.has_executed))
-            hand_over(agent, target, 0);
+        if (!is_alive(target)) {
+            drop(agent, index);
+        } else if (!has_opted_out(agent, target)) {
+            if (is_due(target))
+                hand_over(agent, target);
+        } else if (target->state == TARGET_WAITING) {
+            drop(agent, index);
+            agent->wants_scan = true;
+        } else {
+            /* A pool lets go of all its processes or of none. Its successor takes up the others. */
+            workers_stop(agent, target->worker);
+        }
     }
 }
 
-void targets_forget(struct agent *agent, const struct worker *worker)
+void targets_free(struct agent *agent)
 {
-    for (size_t index = arrlenu(agent->targets); index-- > 0;)
-        if (agent->targets[index].worker == worker)
-            drop(agent, &agent->targets[index]);
+    array_each(target, agent->targets)
+        target_deinit(target);
+    arrfree(agent->targets);
 }
 
 static json_t *add_row(json_t *rows, const char *namespace, const char *workload, const char *pod,
@@ -144,20 +257,20 @@ static bool has_target(const struct agent *agent, const struct pod *pod,
 
 json_t *targets_list(const struct agent *agent)
 {
-    static const char *const states[] = {"arming", "starting", "recording", "failed"};
+    static const char *const states[] = {"waiting", "arming", "starting", "recording", "failed"};
     json_t *rows = json_array();
     array_each(target, agent->targets) {
-        struct process_status status;
-        if (!is_alive(target, &status))
+        if (!is_alive(target))
             continue;
         json_t *recording = target->worker->recording;
+        const char *problem =
+            target->state == TARGET_WAITING ? target->worker->problem : target->problem;
         json_t *row =
             add_row(rows, field_text(recording, "namespace"), field_text(recording, "workload"),
-                    target->pod_name, states[target->state], target->problem);
+                    target->pod_name, states[problem ? TARGET_FAILED : target->state], problem);
         name_container(row, recording);
-        json_object_update_new(row, json_pack("{si so sb}", "pid", target->pid, "name",
-                                              field_of_text(status.name), "from_start",
-                                              target->from_start));
+        json_object_update_new(row, json_pack("{si ss sb}", "pid", target->pid, "name",
+                                              target->name, "from_start", target->from_start));
     }
     array_each(pod, agent->pods) {
         if (pod->problem)
@@ -166,7 +279,7 @@ json_t *targets_list(const struct agent *agent)
             const struct worker *worker =
                 workers_find(agent, field_text(container->recording, "id"));
             const char *problem = worker ? worker->problem : NULL;
-            if (!has_target(agent, pod, container))
+            if (!container->is_done && !has_target(agent, pod, container))
                 name_container(add_row(rows, pod->namespace, pod->workload, pod->name,
                                        problem ? "failed" : "waiting", problem),
                                container->recording);

@@ -19,6 +19,7 @@ enum {
 struct watch {
     struct agent *agent;
     char *version; /* to go on from; NULL when a list is needed */
+    int64_t heard; /* since 1970 */
     struct error failure;
     bool has_expired;
 };
@@ -45,6 +46,7 @@ static void note_version(struct watch *watch, json_t *object)
 {
     const char *version = field_text(object, "metadata", "resourceVersion");
     free(take(watch->version, client_escape(watch->agent->client, version)));
+    watch->heard = clock_wall();
 }
 
 static int list_pods(struct watch *watch, struct error *error)
@@ -59,6 +61,8 @@ static int list_pods(struct watch *watch, struct error *error)
     note_version(watch, pods);
     LOCK_AGENT(watch->agent);
     pods_replace(watch->agent, field(pods, "items"));
+    agent_extend_gaps(watch->agent);
+    watch->agent->cut_off_since = 0;
     if (!take(watch->agent->is_connected, true) && watch->agent->totals.api_failures)
         watch->agent->options->say("the API server answers again");
     return 0;
@@ -105,8 +109,12 @@ static int watch_pods(struct watch *watch, struct error *error)
     int status = ask(watch, query, request, &answer, error);
     if (take(watch->failure.kind, ERROR_NONE))
         error_format(error, ERROR_BAD_INPUT, "%s", watch->failure.message);
-    if (status)
+    /* A list does not show the pods that have come and gone since the last event. */
+    if (status && !watch->agent->stopping) {
         free(take(watch->version, NULL));
+        LOCK_AGENT(watch->agent);
+        watch->agent->cut_off_since = watch->heard;
+    }
     return take(watch->has_expired, false) || answer.status == HTTP_GONE ? 0 : status;
 }
 

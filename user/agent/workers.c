@@ -4,7 +4,8 @@
 #include <sys/param.h>
 #include <sys/socket.h>
 
-#include "user/agent/children.h"
+#include "user/agent/child.h"
+#include "user/agent/messages.h"
 #include "user/agent/state.h"
 
 /* A pod's replacement is often moments away, and finds the plan made. */
@@ -61,12 +62,37 @@ static void start(struct agent *agent, struct worker *worker)
     worker->socket = take(own, -1);
     worker->state = WORKER_STARTING;
     worker->heard = worker->started = clock_now();
+    worker->began = worker->stored_until = clock_wall();
+    worker->stopped_at = 0;
+    worker->changes_told = 0;
 }
 
-void workers_stop(struct worker *worker)
+static void tell_gaps(struct agent *agent, struct worker *worker)
+{
+    if (worker->changes_told == agent->journal.changes)
+        return;
+    json_t *message =
+        json_pack("{so}", "gaps", journal_gaps_of(&agent->journal, worker->recording));
+    if (message_send(worker->socket, message, -1, 0) == 0)
+        worker->changes_told = agent->journal.changes;
+}
+
+/* A program that could not be planned runs unwatched, and leaves no recording to say so. */
+void workers_extend_gaps(struct agent *agent)
+{
+    array_each(each, agent->workers)
+        if (json_is_true(field((*each)->status, "is_unplanned")))
+            journal_add(&agent->journal, (*each)->recording, "a program could not be planned",
+                        (*each)->began, NEVER);
+}
+
+void workers_stop(struct agent *agent, struct worker *worker)
 {
     if (worker->state == WORKER_DOWN || take(worker->state, WORKER_STOPPING) == WORKER_STOPPING)
         return;
+    agent_extend_gaps(agent);
+    tell_gaps(agent, worker);
+    worker->stopped_at = clock_wall();
     shutdown(worker->socket, SHUT_WR);
 }
 
@@ -83,8 +109,11 @@ static void on_end(struct agent *agent, struct worker *worker)
 {
     close(take(worker->socket, -1));
     worker->pid = 0;
+    workers_extend_gaps(agent);
     json_decref(take(worker->status, NULL));
-    targets_forget(agent, worker);
+    targets_on_worker_end(agent, worker);
+    if (!worker->stopped_at || worker->stored_until < worker->stopped_at)
+        journal_lose(&agent->journal, worker->recording, worker->stored_until);
     agent->pods_changed = true;
     if (take(worker->state, WORKER_DOWN) == WORKER_STOPPING)
         return;
@@ -102,7 +131,7 @@ static void on_status(struct agent *agent, struct worker *worker, json_t *status
     if (worker->state == WORKER_STARTING) {
         worker->state = WORKER_READY;
         free(take(worker->problem, NULL));
-        discovery_scan_soon(agent);
+        agent->pods_changed = true;
     }
     const char *trouble = field_text(status, "trouble");
     if (!field_is(worker->status, trouble, "trouble"))
@@ -119,6 +148,8 @@ void workers_listen(struct agent *agent, struct worker *worker)
         on_end(agent, worker);
     } else if (field(message, "status")) {
         on_status(agent, worker, field(message, "status"));
+    } else if (field(message, "stored_until")) {
+        worker->stored_until = MAX(worker->stored_until, field_number(message, "stored_until"));
     } else if (field(message, "added")) {
         targets_on_answer(agent, worker, message);
     } else if (field(message, "profile")) {
@@ -131,7 +162,7 @@ void workers_listen(struct agent *agent, struct worker *worker)
     }
 }
 
-static void want(struct agent *agent, json_t *recording, int64_t now)
+struct worker *workers_want(struct agent *agent, json_t *recording)
 {
     struct worker *worker = workers_find(agent, field_text(recording, "id"));
     if (!worker) {
@@ -141,8 +172,9 @@ static void want(struct agent *agent, json_t *recording, int64_t now)
                                   .socket = -1,
                                   .profile = -1};
         arrput(agent->workers, worker);
+        journal_open_page(&agent->journal, recording);
     }
-    worker->wanted = now;
+    return worker;
 }
 
 static void release(struct worker *worker)
@@ -179,7 +211,8 @@ void workers_review(struct agent *agent)
     int64_t now = clock_now();
     array_each(pod, agent->pods)
         array_each(container, pod->containers)
-            want(agent, container->recording, now);
+            if (!container->is_done)
+                workers_want(agent, container->recording)->wanted = now;
     array_each(target, agent->targets)
         target->worker->wanted = now;
     keep_within_memory(agent);
@@ -194,7 +227,9 @@ void workers_review(struct agent *agent)
             end_by_force(agent, worker, "its worker stopped answering, and will be started again");
         } else if (now - worker->wanted > LINGER &&
                    !json_is_true(field(worker->status, "unsaved"))) {
-            workers_stop(worker);
+            workers_stop(agent, worker);
+        } else if (worker->state == WORKER_READY) {
+            tell_gaps(agent, worker);
         }
     }
     array_each(each, agent->workers) {
@@ -210,10 +245,7 @@ void workers_review(struct agent *agent)
 
 void workers_free(struct agent *agent)
 {
-    array_each(worker, agent->workers) {
-        targets_forget(agent, *worker);
+    array_each(worker, agent->workers)
         release(*worker);
-    }
     arrfree(agent->workers);
-    arrfree(agent->targets);
 }

@@ -3,7 +3,7 @@
 
 #include "base/clock.h"
 #include "user/agent/annotations.h"
-#include "user/agent/fleet.h"
+#include "user/agent/collect/fleet.h"
 #include "user/cli/cli.h"
 #include "user/cli/inputs.h"
 #include "user/reports/summary.h"
@@ -29,24 +29,6 @@ static const char help[] =
     "      --token-file FILE       by default the token is read from each agent's secret\n"
     "      --timeout TIME          for each request (60s)\n";
 
-static void doubt(uint8_t *states)
-{
-    array_each(state, states)
-        if (*state == POINT_NOT_HIT)
-            *state = POINT_NOT_IN_ALL_RUNS;
-}
-
-/* What is missing may have run anything. */
-static void admit_gaps(struct harvest *harvest)
-{
-    array_each(module, harvest->recording.modules) {
-        doubt(module->states);
-        doubt(module->edge_states);
-    }
-    array_each(gap, harvest->gaps)
-        arrput(harvest->recording.notes, string_copy(*gap));
-}
-
 static int check(const struct harvest *harvest, const struct fleet_query *query, bool is_partial,
                  struct error *error)
 {
@@ -55,7 +37,7 @@ static int check(const struct harvest *harvest, const struct fleet_query *query,
                     "there is no agent in the namespace %s, and no pod with the label "
                     "covtrace/sidecar=%s; install the chart, or give --agent-namespace",
                     query->agent_namespace, query->workload);
-    if (harvest->gaps && !is_partial)
+    if (harvest->absences && !is_partial)
         return fail(error, ERROR_SYSTEM,
                     "nothing was saved, as the result would be incomplete; try again, or give "
                     "--partial to keep the rest");
@@ -97,15 +79,14 @@ int command_collect(int count, char **arguments, struct error *error)
     if (fleet_collect(&harvest, &query, error))
         return -1;
     inputs_say_all(take(harvest.remarks, NULL));
-    array_each(gap, harvest.gaps)
-        cli_say("%s", *gap);
+    array_each(absence, harvest.absences)
+        cli_say("%s", *absence);
     if (check(&harvest, &query, is_partial, error))
         return -1;
-    if (harvest.gaps)
-        admit_gaps(&harvest);
-    if (store_write(&harvest.recording, path, error))
+    SCOPED(recording_deinit) struct recording recording = harvest_finish(&harvest);
+    if (store_write(&recording, path, error))
         return -1;
-    summary_print(strcmp(path, "-") == 0 ? stderr : stdout, &harvest.recording);
+    summary_print(strcmp(path, "-") == 0 ? stderr : stdout, &recording);
     fflush(stdout);
     array_each(source, harvest.sources)
         cli_say("merged %s", *source);

@@ -1,5 +1,5 @@
 /* Runs kubectl, with no shell. */
-#include "user/agent/kubectl.h"
+#include "user/agent/collect/kubectl.h"
 
 #include <fcntl.h>
 #include <poll.h>
@@ -12,7 +12,7 @@
 #include "base/channel.h"
 #include "base/clock.h"
 #include "base/memory.h"
-#include "user/agent/children.h"
+#include "user/agent/child.h"
 
 enum {
     OUTPUT_LIMIT = 256 << 20,

@@ -1,5 +1,5 @@
 /* Gathers a workload's samples. Its replicas count as one, so that no pid becomes a label. */
-#include "user/agent/samples.h"
+#include "user/agent/worker/samples.h"
 
 #include <pthread.h>
 #include <sys/mman.h>

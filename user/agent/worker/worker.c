@@ -11,6 +11,7 @@
 #include <pthread.h>
 #include <signal.h>
 #include <stdatomic.h>
+#include <sys/eventfd.h>
 #include <sys/param.h>
 #include <sys/prctl.h>
 #include <sys/resource.h>
@@ -18,16 +19,17 @@
 #include "base/channel.h"
 #include "base/clock.h"
 #include "base/file.h"
+#include "base/thread.h"
 #include "symbolize/process.h"
-#include "uprobes/keeper/threads.h"
 #include "user/agent/agent.h"
-#include "user/agent/children.h"
 #include "user/agent/fields.h"
-#include "user/agent/ledger.h"
-#include "user/agent/samples.h"
+#include "user/agent/messages.h"
+#include "user/agent/worker/ledger.h"
+#include "user/agent/worker/samples.h"
 
 #define TICK SECOND
 #define HEARTBEAT (20 * SECOND)
+#define STATUS_LAG (2 * SECOND) /* of the status behind the hits */
 #define SEND_TIMEOUT (10 * SECOND)
 #define SAVE_INTERVAL (2 * SECOND)
 /* With no new hit there is only the time watched to bring up to date. */
@@ -45,14 +47,16 @@ struct job {
     struct covtrace *recording;
     struct samples *samples;
     bool has_coverage;
+    int dismissed;         /* an eventfd that is readable once the last request has been taken */
     pthread_rwlock_t open; /* each request's thread reads, and the end writes */
-    atomic_uint additions; /* of processes that have begun to run */
+    atomic_uint additions; /* of processes that have begun to run, and of gaps */
 
     pthread_mutex_t ledger_lock;
     struct ledger ledger;
 
     /* The main thread's own. */
     struct error trouble; /* why the last save failed */
+    bool is_unplanned;
     uint64_t saved_progress, sample_count, save_failures;
     int64_t last_save, next_save, next_profile, last_report;
     json_t *reported;
@@ -71,7 +75,9 @@ static void add_process(struct job *job, json_t *message)
     bool from_start = false;
     bool failed = covtrace_add_process(job->recording, pid, flags, &from_start, &error);
     job->additions += !from_start || !(flags & COVTRACE_BEFORE_EXEC);
-    json_t *answer = json_pack("{si si sb so*}", "added", pid, "flags", flags, "from_start",
+    struct process_status status;
+    json_t *name = process_read_status(pid, &status) ? NULL : field_of_text(status.name);
+    json_t *answer = json_pack("{si so* sb so*}", "added", pid, "name", name, "from_start",
                                from_start, "problem", failed ? field_of_text(error.message) : NULL);
     message_send(SOCKET, answer, -1, clock_now() + SEND_TIMEOUT);
 }
@@ -87,6 +93,21 @@ static void fetch(struct job *job, int socket)
     message_send(socket, json_pack("{so* sb}", "problem", problem, "empty", is_empty), sum, 0);
 }
 
+static void add_gaps(struct job *job, json_t *gaps)
+{
+    pthread_mutex_lock(&job->ledger_lock);
+    job->additions += ledger_add_gaps(&job->ledger, gaps) && job->additions;
+    pthread_mutex_unlock(&job->ledger_lock);
+}
+
+static void *take_requests(void *context);
+
+static bool start_taker(struct job *job)
+{
+    pthread_t thread;
+    return thread_start(&thread, take_requests, job) == 0 && pthread_detach(thread) == 0;
+}
+
 /* The thread that is awake does the work, and leaves the next request to a new one. */
 static void *take_requests(void *context)
 {
@@ -94,20 +115,24 @@ static void *take_requests(void *context)
     for (bool has_successor = false; !has_successor;) {
         SCOPED_DESCRIPTOR int socket = -1;
         json_auto_t *message = message_receive(SOCKET, &socket, NEVER);
-        if (!message)
+        if (!message) {
+            eventfd_write(job->dismissed, 1);
             break;
-        has_successor = thread_start(take_requests, job) == 0;
+        }
         pthread_rwlock_rdlock(&job->open);
+        has_successor = start_taker(job);
+        if (field(message, "gaps"))
+            add_gaps(job, field(message, "gaps"));
         if (field(message, "add"))
             add_process(job, message);
-        else
+        if (field(message, "fetch"))
             fetch(job, socket);
         pthread_rwlock_unlock(&job->open);
     }
     return NULL;
 }
 
-static void save(struct job *job, uint64_t progress)
+static void save(struct job *job, uint64_t progress, bool has_modules)
 {
     int64_t began = clock_now();
     pthread_mutex_lock(&job->ledger_lock);
@@ -115,7 +140,9 @@ static void save(struct job *job, uint64_t progress)
     if (sum >= 0 && ledger_store(&job->ledger, sum, &job->trouble) == 0)
         job->trouble = (struct error){0};
     pthread_mutex_unlock(&job->ledger_lock);
-    if (job->trouble.kind && sum >= 0)
+    bool has_failed = job->trouble.kind && job->trouble.kind != ERROR_NOTHING_TO_TRACE;
+    job->is_unplanned = has_failed && !has_modules;
+    if (has_failed && has_modules)
         job->save_failures++;
     else
         job->saved_progress = progress;
@@ -147,7 +174,13 @@ static json_int_t measure_memory(void)
     return roundup((resident - shared) * getpagesize(), MEMORY_GRAIN);
 }
 
-static void report(struct job *job, const struct covtrace_status *now, bool is_unsaved)
+static void tell_stored(int64_t until)
+{
+    tell("stored_until", json_integer(until), -1);
+}
+
+static void report(struct job *job, const struct covtrace_status *now, int64_t seen_until,
+                   bool is_unsaved)
 {
     const struct {
         const char *name;
@@ -163,14 +196,16 @@ static void report(struct job *job, const struct covtrace_status *now, bool is_u
         {"save_failures", job->save_failures},
         {"memory", measure_memory()}};
     pthread_mutex_lock(&job->ledger_lock);
-    json_t *status =
-        json_pack("{so* so sb}", "totals", json_deep_copy(job->ledger.totals), "trouble",
-                  field_of_text(job->trouble.message), "unsaved", is_unsaved);
+    json_t *status = json_pack("{so* so sb sb}", "totals", json_deep_copy(job->ledger.totals),
+                               "trouble", field_of_text(job->trouble.message), "unsaved",
+                               is_unsaved, "is_unplanned", job->is_unplanned);
     pthread_mutex_unlock(&job->ledger_lock);
     for (size_t index = 0; index < COUNT_OF(figures); index++)
         json_object_set_new(status, figures[index].name, json_integer(figures[index].value));
     if (!json_equal(status, job->reported) || clock_now() - job->last_report > HEARTBEAT) {
         tell("status", json_incref(status), -1);
+        if (!is_unsaved)
+            tell_stored(seen_until);
         job->last_report = clock_now();
     }
     json_decref(take(job->reported, status));
@@ -178,16 +213,17 @@ static void report(struct job *job, const struct covtrace_status *now, bool is_u
 
 static void tick(struct job *job)
 {
+    int64_t seen_until = clock_wall() - STATUS_LAG;
     struct covtrace_status status = {.size = sizeof(status)};
     covtrace_status(job->recording, &status);
     uint64_t progress = job->has_coverage ? status.probes_hit + job->additions : 0;
     int64_t now = clock_now();
     bool is_stale = progress && now - job->last_save > IDLE_SAVE_INTERVAL;
     if ((progress != job->saved_progress || is_stale) && now >= job->next_save)
-        save(job, progress);
+        save(job, progress, status.modules);
     if (job->samples && now >= job->next_profile)
         send_profile(job);
-    report(job, &status, progress != job->saved_progress);
+    report(job, &status, seen_until, progress != job->saved_progress);
 }
 
 /* The list ends with NULL, and borrows its strings. */
@@ -237,10 +273,10 @@ static int start_recording(struct job *job, struct covtrace_error *error)
 
 static void serve(struct job *job)
 {
-    struct pollfd ends[] = {{SOCKET, POLLRDHUP, 0},
+    struct pollfd ends[] = {{job->dismissed, POLLIN, 0},
                             {covtrace_phase_descriptor(job->recording, COVTRACE_ENDED), POLLIN, 0}};
     if (covtrace_wait(job->recording, COVTRACE_RECORDING, -1) != COVTRACE_RECORDING ||
-        thread_start(take_requests, job))
+        !start_taker(job))
         return;
     do
         tick(job);
@@ -251,12 +287,17 @@ static int finish(struct job *job, struct error *error)
 {
     pthread_rwlock_wrlock(&job->open);
     bool has_failed = covtrace_wait(job->recording, COVTRACE_ENDED, 0) == COVTRACE_ENDED;
+    int64_t ended = clock_wall();
     SCOPED_DESCRIPTOR int sum = ledger_stop(&job->ledger, job->recording, error);
     if (job->samples)
         send_profile(job);
     if (sum >= 0 && ledger_store(&job->ledger, sum, error))
         return -1;
-    return has_failed && error->kind ? -1 : 0;
+    if (has_failed && error->kind)
+        return -1;
+    if (sum >= 0 || error->kind == ERROR_NOTHING_TO_TRACE || job->is_unplanned)
+        tell_stored(ended);
+    return 0;
 }
 
 static int work(struct job *job, struct error *error)
@@ -284,6 +325,7 @@ int worker_run(struct error *error)
     /* Threads may still be waiting for `open` when this returns, so the job is never freed. */
     struct job *job = memory_allocate(1, sizeof(*job));
     *job = (struct job){.orders = message_receive(SOCKET, &(int){0}, 0),
+                        .dismissed = eventfd(0, EFD_CLOEXEC),
                         .open = PTHREAD_RWLOCK_WRITER_NONRECURSIVE_INITIALIZER_NP,
                         .ledger_lock = PTHREAD_MUTEX_INITIALIZER};
     if (!job->orders)

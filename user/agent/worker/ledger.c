@@ -1,5 +1,5 @@
 /* Adds a live recording to the stored one. */
-#include "user/agent/ledger.h"
+#include "user/agent/worker/ledger.h"
 
 #include <errno.h>
 #include <malloc.h>
@@ -8,13 +8,10 @@
 #include "base/clock.h"
 #include "user/agent/archive.h"
 #include "user/agent/fields.h"
+#include "user/agent/gap_json.h"
 #include "user/reports/coverage.h"
 #include "user/store/merge.h"
 #include "user/store/store.h"
-
-#define LATE_NOTE                                                                                  \
-    "some processes were running before the agent watched them, or while it restarted: what they " \
-    "ran only then is not hit"
 
 static int read_file(struct recording *recording, int file, struct error *error)
 {
@@ -42,7 +39,7 @@ static void count(struct ledger *ledger, const struct recording *recording)
 int ledger_init(struct ledger *ledger, json_t *orders, char **news, struct error *error)
 {
     const char *folder = field_text(orders, "folder"), *id = field_text(orders, "recording", "id");
-    *ledger = (struct ledger){orders, archive_open(folder, id), NULL};
+    *ledger = (struct ledger){.orders = orders, .earlier = archive_open(folder, id)};
     if (ledger->earlier < 0)
         return errno == ENOENT ? 0 : fail_errno(error, "cannot read %s/%s.db", folder, id);
     SCOPED(recording_deinit) struct recording earlier = {0};
@@ -60,6 +57,13 @@ int ledger_init(struct ledger *ledger, json_t *orders, char **news, struct error
     return 0;
 }
 
+bool ledger_add_gaps(struct ledger *ledger, json_t *gaps)
+{
+    size_t known = arrlenu(ledger->gaps);
+    gaps_from_json(&ledger->gaps, gaps, field_text(ledger->orders, "node"));
+    return arrlenu(ledger->gaps) != known;
+}
+
 /* The store writes to a path or to standard output, and a full disk must not stop a fetch. */
 static int capture_output(struct error *error)
 {
@@ -70,15 +74,16 @@ static int capture_output(struct error *error)
 }
 
 /* The agent's host name is its pod's, which changes. */
-static void annotate(struct recording *recording, const char *node)
+static void annotate(struct recording *recording, const struct ledger *ledger)
 {
-    bool any_late = false;
-    array_each(process, recording->processes) {
+    const char *node = field_text(ledger->orders, "node");
+    array_each(process, recording->processes)
         free(take(process->host, string_copy(node)));
-        any_late |= !process->from_start;
-    }
-    if (any_late)
-        arrput(recording->notes, string_copy(LATE_NOTE));
+    array_each(gap, recording->gaps)
+        free(take(gap->host, string_copy(node)));
+    json_auto_t *copy = json_object();
+    gaps_to_json(copy, ledger->gaps, 0);
+    gaps_from_json(&recording->gaps, copy, node);
 }
 
 static int add_up(struct ledger *ledger, int own, struct error *error)
@@ -88,7 +93,7 @@ static int add_up(struct ledger *ledger, int own, struct error *error)
     if (read_file(&whole, own, error) ||
         (ledger->earlier >= 0 && read_file(&earlier, ledger->earlier, error)))
         return -1;
-    annotate(&whole, field_text(ledger->orders, "node"));
+    annotate(&whole, ledger);
     if (ledger->earlier >= 0)
         recording_merge(&whole, &earlier);
     count(ledger, &whole);

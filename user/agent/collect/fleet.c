@@ -1,5 +1,5 @@
-/* Finds the agents, and fetches from several at a time. */
-#include "user/agent/fleet.h"
+/* Fetches from the agents, several at a time. */
+#include "user/agent/collect/fleet.h"
 
 #include <fnmatch.h>
 #include <nettle/base64.h>
@@ -9,14 +9,11 @@
 #include "base/thread.h"
 #include "user/agent/agent.h"
 #include "user/agent/client.h"
+#include "user/agent/collect/survey.h"
 #include "user/agent/fields.h"
-#include "user/agent/pod.h"
 #include "user/agent/secrets.h"
-#include "user/store/merge.h"
 #include "user/store/store.h"
 
-#define AGENT_SELECTOR "--selector=app.kubernetes.io/name=covtrace"
-#define SIDECAR_LABEL "covtrace/sidecar"
 #define TOKEN_VOLUME "covtrace-token"
 #define PORT_NAME "covtrace"
 
@@ -48,13 +45,8 @@ struct call {
 /* Takes over `sentence`. */
 static void add_once(struct fleet *fleet, char ***list, char *sentence)
 {
-    SCOPED_MEMORY char *owned = sentence;
     pthread_mutex_lock(&fleet->lock);
-    bool is_new = true;
-    array_each(known, *list)
-        is_new &= strcmp(*known, sentence) != 0;
-    if (is_new)
-        arrput(*list, take(owned, NULL));
+    harvest_list(list, sentence);
     pthread_mutex_unlock(&fleet->lock);
 }
 
@@ -124,13 +116,16 @@ static int get(const struct call *call, const char *path, const char *id,
     return client_send(call->fleet->client, &request, answer, error);
 }
 
-static int get_list(const struct call *call, const char *path, json_t **rows, struct error *error)
+static int get_json(const struct call *call, const char *path, json_type type, json_t **value,
+                    struct error *error)
 {
     SCOPED(client_answer_deinit) struct client_answer answer = {0};
     if (get(call, path, "", &answer, error))
         return -1;
-    *rows = json_loadb(answer.body, arrlenu(answer.body), 0, NULL);
-    return json_is_array(*rows) ? 0 : fail(error, ERROR_BAD_INPUT, "its %s is not a list", path);
+    *value = json_loadb(answer.body, arrlenu(answer.body), 0, NULL);
+    if (*value && json_typeof(*value) == type)
+        return 0;
+    return fail(error, ERROR_BAD_INPUT, "its %s is not what an agent serves", path);
 }
 
 static bool passes(const char *glob, json_t *value)
@@ -159,7 +154,7 @@ static int fetch(const struct call *call, json_t *row, struct error *error)
 {
     struct fleet *fleet = call->fleet;
     struct harvest *harvest = fleet->harvest;
-    const char *container = field_text(row, "container"), *image = field_text(row, "image");
+    const char *container = field_text(row, "container");
     SCOPED(client_answer_deinit) struct client_answer answer = {0};
     SCOPED(recording_deinit) struct recording part = {0};
     if (field(row, "problem"))
@@ -169,24 +164,35 @@ static int fetch(const struct call *call, json_t *row, struct error *error)
         return answer.status == HTTP_NOT_FOUND ? 0 : -1;
     if (read_answer(&part, answer.body, error))
         return -1;
-    add_once(fleet, &harvest->sources,
-             string_format("container %s%s%s", container, *image ? ", image " : "", image));
     pthread_mutex_lock(&fleet->lock);
-    if (harvest->recording_count++)
-        recording_merge(&harvest->recording, &part);
-    else
-        harvest->recording = take(part, (struct recording){0});
+    harvest_add_recording(harvest, row, &part);
     pthread_mutex_unlock(&fleet->lock);
     return 0;
 }
 
-static void add_gap(struct fleet *fleet, json_t *pod, const char *fault, const struct error *error)
+static void add_absence(struct fleet *fleet, json_t *pod, const char *fault,
+                        const struct error *error)
 {
-    add_once(fleet, &fleet->harvest->gaps,
+    add_once(fleet, &fleet->harvest->absences,
              string_format("agent %s/%s on node %s %s: %s",
                            field_text(pod, "metadata", "namespace"),
                            field_text(pod, "metadata", "name"), field_text(pod, "spec", "nodeName"),
                            fault, error->message));
+}
+
+/* It comes after the recordings, so that it covers all their time. */
+static int fetch_gaps(const struct call *call, struct error *error)
+{
+    struct fleet *fleet = call->fleet;
+    json_auto_t *journal = NULL;
+    if (get_json(call, "/gaps", JSON_OBJECT, &journal, error))
+        return -1;
+    pthread_mutex_lock(&fleet->lock);
+    each_element(page, field(journal, "pages"))
+        if (!field(page, "workload") || is_wanted(fleet, page))
+            harvest_add_page(fleet->harvest, page, field_text(journal, "node"));
+    pthread_mutex_unlock(&fleet->lock);
+    return 0;
 }
 
 static int ask(struct call *call, json_t *pod, struct error *error)
@@ -197,12 +203,12 @@ static int ask(struct call *call, json_t *pod, struct error *error)
     if (find_token(call, pod, error) ||
         tunnel_open(&call->tunnel, &fleet->query->kubectl, field_text(pod, "metadata", "namespace"),
                     field_text(pod, "metadata", "name"), find_port(pod), error) ||
-        get_list(call, "/targets", &targets, error) ||
-        get_list(call, "/recordings", &recordings, error))
+        get_json(call, "/targets", JSON_ARRAY, &targets, error) ||
+        get_json(call, "/recordings", JSON_ARRAY, &recordings, error))
         return -1;
     each_element(row, targets)
         if (is_wanted(fleet, row) && field(row, "problem"))
-            add_once(fleet, &fleet->harvest->gaps,
+            add_once(fleet, &fleet->harvest->absences,
                      string_format("pod %s is not being recorded: %s", field_text(row, "pod"),
                                    field_text(row, "problem")));
     each_element(row, recordings) {
@@ -212,9 +218,9 @@ static int ask(struct call *call, json_t *pod, struct error *error)
         if (field_is(row, fleet->namespace, "namespace"))
             add_once(fleet, &fleet->harvest->workloads, string_copy(field_text(row, "workload")));
         if (is_wanted(fleet, row) && fetch(call, row, error))
-            add_gap(fleet, pod, "did not give a recording", error);
+            add_absence(fleet, pod, "did not give a recording", error);
     }
-    return 0;
+    return fetch_gaps(call, error);
 }
 
 static void *ask_in_turn(void *argument)
@@ -224,72 +230,15 @@ static void *ask_in_turn(void *argument)
         struct call call = {fleet, NULL, {.output = -1}};
         struct error error;
         if (ask(&call, pod, &error))
-            add_gap(fleet, pod, "did not answer", &error);
+            add_absence(fleet, pod, "did not answer", &error);
         tunnel_close(&call.tunnel);
         free(call.token);
     }
     return NULL;
 }
 
-static int find_agents(struct fleet *fleet, json_t *nodes, struct error *error)
+static void ask_all(struct fleet *fleet)
 {
-    json_auto_t *found = NULL;
-    const char *const words[] = {"get", "pods,daemonsets", AGENT_SELECTOR, "--output=json", NULL};
-    if (kubectl_read(&found, &fleet->query->kubectl, fleet->query->agent_namespace, words, error))
-        return -1;
-    json_int_t expected = 0;
-    each_element(item, field(found, "items")) {
-        expected += field_number(item, "status", "desiredNumberScheduled");
-        const char *node = field_text(item, "spec", "nodeName");
-        if (*node) {
-            json_array_append(fleet->pods, item);
-            json_object_set_new(nodes, node, json_true());
-        }
-    }
-    json_int_t missing = expected - (json_int_t)json_object_size(nodes);
-    if (missing > 0)
-        add_once(fleet, &fleet->harvest->gaps,
-                 string_format("%lld of the nodes that should have an agent have none", missing));
-    return 0;
-}
-
-/* Finds the sidecars, and the replicas that no agent can have seen. */
-static int survey_workload(struct fleet *fleet, json_t *nodes, struct error *error)
-{
-    json_auto_t *found = NULL;
-    const char *const words[] = {"get", "pods", "--output=json", NULL};
-    if (kubectl_read(&found, &fleet->query->kubectl, fleet->namespace, words, error))
-        return -1;
-    each_element(item, field(found, "items")) {
-        const char *node = field_text(item, "spec", "nodeName");
-        SCOPED(pod_deinit) struct pod pod;
-        pod_init(&pod, item);
-        if (*node && field_is(item, fleet->query->workload, "metadata", "labels", SIDECAR_LABEL))
-            json_array_append(fleet->pods, item);
-        else if (*node && pod.containers && !field(nodes, node) &&
-                 strcmp(pod.workload, fleet->query->workload) == 0)
-            add_once(fleet, &fleet->harvest->gaps,
-                     string_format("pod %s is not being recorded: node %s has no agent", pod.name,
-                                   node));
-    }
-    return 0;
-}
-
-static int gather(struct fleet *fleet, struct error *error)
-{
-    const struct fleet_query *query = fleet->query;
-    json_auto_t *configuration = NULL;
-    const char *const words[] = {"config", "view", "--minify", "--output=json", NULL};
-    if (!query->namespace && kubectl_read(&configuration, &query->kubectl, NULL, words, error))
-        return -1;
-    const char *current =
-        field_text(json_array_get(field(configuration, "contexts"), 0), "context", "namespace");
-    fleet->namespace = query->namespace ?: *current ? current : "default";
-    json_auto_t *nodes = json_object();
-    if (client_open(&fleet->client, error) || find_agents(fleet, nodes, error) ||
-        survey_workload(fleet, nodes, error))
-        return -1;
-    fleet->harvest->agent_count = json_array_size(fleet->pods);
     pthread_t threads[THREAD_COUNT - 1];
     size_t count = 0;
     while (count < COUNT_OF(threads) && count + 1 < json_array_size(fleet->pods) &&
@@ -298,29 +247,24 @@ static int gather(struct fleet *fleet, struct error *error)
     ask_in_turn(fleet);
     while (count)
         pthread_join(threads[--count], NULL);
-    return 0;
 }
 
 int fleet_collect(struct harvest *harvest, const struct fleet_query *query, struct error *error)
 {
     *harvest = (struct harvest){0};
-    json_auto_t *pods = json_array();
+    SCOPED(survey_deinit) struct survey survey;
+    struct client *client;
+    if (survey_init(&survey, query, &harvest->absences, error) || client_open(&client, error))
+        return -1;
+    harvest->agent_count = json_array_size(survey.agents);
     json_auto_t *tokens = json_object();
-    struct fleet fleet = {.query = query,
-                          .pods = pods,
-                          .lock = PTHREAD_MUTEX_INITIALIZER,
-                          .tokens = tokens,
-                          .harvest = harvest};
-    int status = gather(&fleet, error);
-    client_close(fleet.client);
-    return status;
-}
-
-void harvest_deinit(struct harvest *harvest)
-{
-    recording_deinit(&harvest->recording);
-    strings_free(harvest->sources);
-    strings_free(harvest->gaps);
-    strings_free(harvest->remarks);
-    strings_free(harvest->workloads);
+    ask_all(&(struct fleet){.query = query,
+                            .namespace = survey.namespace,
+                            .client = client,
+                            .pods = survey.agents,
+                            .lock = PTHREAD_MUTEX_INITIALIZER,
+                            .tokens = tokens,
+                            .harvest = harvest});
+    client_close(client);
+    return 0;
 }
