@@ -88,7 +88,7 @@ static void start_and_watch(struct closer *closer, struct job *job)
     int64_t least = arrlen(job->link.sites) * LEAST_COST;
     closer->watched = job;
     closer->workers++;
-    if (thread_start(work, job)) {
+    if (thread_start_detached(work, job)) {
         pthread_mutex_unlock(&closer->lock);
         work(job);
         pthread_mutex_lock(&closer->lock);
@@ -143,7 +143,7 @@ void closer_add(struct closer *closer, struct link link, int tracefs, bool can_w
     arrput(*queue, job);
     bool was_dispatching = take(closer->is_dispatching, true);
     pthread_mutex_unlock(&closer->lock);
-    if (!was_dispatching && thread_start(dispatch, closer))
+    if (!was_dispatching && thread_start_detached(dispatch, closer))
         dispatch(closer);
 }
 

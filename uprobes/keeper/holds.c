@@ -10,19 +10,15 @@
  */
 #include <bpf/libbpf.h>
 #include <errno.h>
-#include <signal.h>
 #include <sys/mman.h>
-#include <sys/ptrace.h>
 #include <sys/syscall.h>
-#include <sys/user.h>
-#include <sys/wait.h>
 
 #include "hits.skel.h"
 #include "uprobes/keeper/state.h"
 #include "uprobes/keeper/threads.h"
+#include "uprobes/remote/thread.h"
 
 enum {
-    SYSCALL_STOP = SIGTRAP | 0x80,
     LOADER_STEP_LIMIT = 256,
     LONGEST_INSTRUCTION = 15,
 };
@@ -41,28 +37,6 @@ struct catcher {
     int bell;
 };
 
-struct tracee {
-    pid_t thread;
-    int stop; /* why it stopped: a signal, with a ptrace event above it */
-    struct user_regs_struct registers;
-};
-
-/* WNOWAIT leaves a signal with the tracee, which gets it even if the keeper dies now. */
-static bool wait_for_stop(struct tracee *tracee)
-{
-    siginfo_t info;
-    if (waitid(P_PID, tracee->thread, &info, WEXITED | WSTOPPED | WNOWAIT | __WALL))
-        return false;
-    tracee->stop = info.si_status;
-    return info.si_code == CLD_TRAPPED &&
-           ptrace(PTRACE_GETREGS, tracee->thread, NULL, &tracee->registers) == 0;
-}
-
-static long pending_signal(const struct tracee *tracee)
-{
-    return tracee->stop < NSIG ? tracee->stop : 0;
-}
-
 static bool continues_loading(const struct user_regs_struct *registers)
 {
     return registers->orig_rax == SYS_mprotect || registers->orig_rax == SYS_munmap ||
@@ -70,11 +44,10 @@ static bool continues_loading(const struct user_regs_struct *registers)
 }
 
 /* Lets the loader map the library's other segments. False if a signal took the thread away. */
-static bool finish_loading(struct tracee *tracee)
+static bool finish_loading(struct remote_thread *tracee)
 {
     for (int step = 0; step < LOADER_STEP_LIMIT; step++) {
-        if (ptrace(PTRACE_SYSCALL, tracee->thread, NULL, pending_signal(tracee)) ||
-            !wait_for_stop(tracee) || tracee->stop != SYSCALL_STOP)
+        if (remote_thread_step(tracee, NEVER) || tracee->stop != SYSCALL_STOP)
             return false;
         if (!continues_loading(&tracee->registers))
             return true;
@@ -92,7 +65,7 @@ static void *catch_threads(void *argument);
 
 static void step_down(struct catcher *catcher)
 {
-    thread_start(catch_threads, catcher);
+    thread_start_detached(catch_threads, catcher);
     thread_make_ordinary();
     sched_setaffinity(0, sizeof(catcher->holds->all_cpus), &catcher->holds->all_cpus);
 }
@@ -108,13 +81,12 @@ static void hold(struct catcher *catcher, const struct notice *notice)
 {
     struct keeper *keeper = catcher->holds->keeper;
     struct catch caught = {.notice = *notice};
-    struct tracee tracee = {.thread = (pid_t)notice->thread};
-    bool seized = ptrace(PTRACE_SEIZE, tracee.thread, NULL, PTRACE_O_TRACESYSGOOD) == 0 &&
-                  ptrace(PTRACE_INTERRUPT, tracee.thread, NULL, NULL) == 0;
+    struct remote_thread tracee = {.id = (pid_t)notice->thread};
+    bool seized = remote_thread_seize(tracee.id) == 0;
     bool was_spinning = end_spin(keeper, notice->thread);
     step_down(catcher);
 
-    if (seized && wait_for_stop(&tracee)) {
+    if (seized && remote_thread_wait(&tracee, NEVER) == 0) {
         uint64_t slack = notice->kind == NOTICE_TEST ? LONGEST_INSTRUCTION : 0;
         caught.in_time = was_spinning || tracee.registers.rip - notice->address <= slack;
         caught.mapped = tracee.registers.rax;
@@ -126,13 +98,13 @@ static void hold(struct catcher *catcher, const struct notice *notice)
         caught.in_time = seized && was_spinning;
     }
     if (!lock_within(keeper, keeper->options.hold_limit)) {
-        ptrace(PTRACE_DETACH, tracee.thread, NULL, pending_signal(&tracee));
+        remote_thread_release(&tracee);
         caught.in_time = caught.is_stopped = seized = false;
         pthread_mutex_lock(&keeper->lock);
     }
     arrival_handle(keeper, &caught);
     if (seized)
-        ptrace(PTRACE_DETACH, tracee.thread, NULL, pending_signal(&tracee));
+        remote_thread_release(&tracee);
     pthread_mutex_unlock(&keeper->lock);
 }
 
@@ -140,7 +112,7 @@ static void hold(struct catcher *catcher, const struct notice *notice)
 static void audit_exit(struct catcher *catcher, const struct notice *notice)
 {
     struct keeper *keeper = catcher->holds->keeper;
-    thread_start(catch_threads, catcher);
+    thread_start_detached(catch_threads, catcher);
     if (lock_within(keeper, 5 * MILLISECOND)) {
         arrival_handle(keeper, &(struct catch){.notice = *notice, .in_time = true});
         pthread_mutex_unlock(&keeper->lock);
@@ -188,7 +160,7 @@ static bool start_catcher(struct holds *holds, int cpu)
     struct catcher *catcher = memory_allocate(1, sizeof(*catcher));
     *catcher = (struct catcher){holds, bell_open(bpf_map__fd(holds->keeper->bpf->maps.holds))};
     return catcher->bell >= 0 && !sched_setaffinity(0, sizeof(one), &one) &&
-           !thread_start(catch_threads, catcher);
+           !thread_start_detached(catch_threads, catcher);
 }
 
 /* Each hold says whether it came in time, and the recording is not over until it has. */

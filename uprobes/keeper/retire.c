@@ -100,7 +100,7 @@ int retire_start(struct keeper *keeper, struct error *error)
     int ring = bpf_map__fd(keeper->bpf->maps.retires);
     *retirer = (struct retirer){keeper, ring_buffer__new(ring, on_request, retirer, NULL),
                                 bell_open(ring), .own.descriptor = -1, .parents.descriptor = -1};
-    if (!retirer->ring || retirer->bell < 0 || thread_start(run, retirer))
+    if (!retirer->ring || retirer->bell < 0 || thread_start_detached(run, retirer))
         return fail_errno(error, "cannot start the thread that retires probes");
     return 0;
 }

@@ -12,7 +12,7 @@ enum {
     STACK_SIZE = 256 << 10,
 };
 
-int thread_start(void *(*run)(void *), void *argument)
+int thread_start_detached(void *(*run)(void *), void *argument)
 {
     pthread_attr_t attributes;
     pthread_attr_init(&attributes);

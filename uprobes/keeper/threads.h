@@ -4,7 +4,7 @@
 #include <sched.h>
 
 /* Fails with errno. The thread inherits the caller's CPUs and priority. */
-int thread_start(void *(*run)(void *), void *argument);
+int thread_start_detached(void *(*run)(void *), void *argument);
 
 /* For a thread that a target waits for, and that runs for microseconds at a time. */
 void thread_make_urgent(void);

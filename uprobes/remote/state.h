@@ -3,27 +3,17 @@
 
 #include <linux/filter.h>
 #include <linux/seccomp.h>
-#include <signal.h>
-#include <sys/user.h>
 
 #include "base/clock.h"
 #include "base/memory.h"
 #include "uprobes/remote/remote.h"
-
-#define SYSCALL_STOP (SIGTRAP | 0x80)
+#include "uprobes/remote/thread.h"
 
 /* The kernel's own results for a system call that is to be made again. */
 enum {
     RESTART_IF_ALLOWED = -512,
     RESTART_IF_NO_HANDLER = -514,
     RESTART_BY_BLOCK = -516,
-};
-
-struct remote_thread {
-    pid_t id;
-    int stop; /* why it is stopped: a signal, with a ptrace event above it. 0 while it is not */
-    struct user_regs_struct registers;
-    int64_t wait_end; /* of the call that it is to restart, or NEVER */
 };
 
 struct remote {
@@ -33,18 +23,6 @@ struct remote {
     struct remote_target target;
     struct mapping *mappings;
 };
-
-/* Fails with ESRCH when the thread has exited, and with ETIMEDOUT. */
-int remote_thread_wait(struct remote_thread *thread, int64_t deadline);
-
-/* Brings a thread that is in a system call to the stop from which the kernel restarts calls. */
-int remote_thread_settle(struct remote_thread *thread, int64_t deadline);
-
-/* The signal that the thread was about to get, or 0. */
-static inline long remote_thread_signal(const struct remote_thread *thread)
-{
-    return thread->stop < NSIG ? thread->stop : 0;
-}
 
 /* Whether the running thread sleeps in a call that a stop would make return half done. */
 bool wait_would_be_cut(pid_t thread);

@@ -3,55 +3,10 @@
 #include <fcntl.h>
 #include <poll.h>
 #include <sys/eventfd.h>
-#include <sys/ptrace.h>
-#include <sys/wait.h>
 
 #include "base/channel.h"
 #include "base/thread.h"
 #include "uprobes/remote/state.h"
-
-#define BUSY_WAIT (MILLISECOND / 4)
-
-/* WNOWAIT leaves a signal with the thread, which gets it even if covtrace dies now. */
-static siginfo_t peek(pid_t thread)
-{
-    siginfo_t info = {0};
-    if (waitid(P_PID, thread, &info, WEXITED | WSTOPPED | WNOWAIT | WNOHANG | __WALL))
-        info.si_code = CLD_EXITED;
-    return info;
-}
-
-int remote_thread_wait(struct remote_thread *thread, int64_t deadline)
-{
-    thread->stop = 0;
-    int64_t began = clock_now();
-    siginfo_t info;
-    while (!(info = peek(thread->id)).si_code) {
-        int64_t now = clock_now();
-        errno = ETIMEDOUT;
-        if (now > deadline)
-            return -1;
-        if (now - began < BUSY_WAIT)
-            sched_yield();
-        else
-            usleep(50);
-    }
-    errno = ESRCH;
-    if (info.si_code != CLD_TRAPPED)
-        return -1;
-    thread->stop = info.si_status;
-    return (int)ptrace(PTRACE_GETREGS, thread->id, NULL, &thread->registers);
-}
-
-int remote_thread_settle(struct remote_thread *thread, int64_t deadline)
-{
-    if (thread->stop != SYSCALL_STOP)
-        return 0;
-    return ptrace(PTRACE_INTERRUPT, thread->id, NULL, NULL) ||
-                   ptrace(PTRACE_CONT, thread->id, NULL, NULL)
-               ? -1
-               : remote_thread_wait(thread, deadline);
-}
 
 struct reaper {
     const pid_t *threads;
@@ -63,11 +18,8 @@ static void *reap(void *argument)
 {
     const struct reaper *reaper = argument;
     while (!descriptor_wait(reaper->done, POLLIN, clock_now() + 10 * MILLISECOND)) {
-        array_each(thread, reaper->threads) {
-            siginfo_t info = peek(*thread);
-            if (info.si_pid && info.si_code != CLD_TRAPPED)
-                waitid(P_PID, *thread, &info, WEXITED | WNOHANG | __WALL);
-        }
+        array_each(thread, reaper->threads)
+            remote_thread_reap(*thread);
     }
     return NULL;
 }
@@ -91,9 +43,7 @@ static int seize_all(struct remote *remote, const pid_t *ids)
     array_each(id, ids) {
         if (is_known(remote, *id))
             continue;
-        if (*id == remote->options.held ||
-            (!ptrace(PTRACE_SEIZE, *id, NULL, PTRACE_O_TRACESYSGOOD) &&
-             !ptrace(PTRACE_INTERRUPT, *id, NULL, NULL)))
+        if (*id == remote->options.held || remote_thread_seize(*id) == 0)
             arrput(remote->threads, ((struct remote_thread){.id = *id, .wait_end = NEVER}));
         else if (has_memory(*id))
             return -1;
@@ -180,7 +130,7 @@ void remote_terminate(struct remote **remote)
         waits_remember(ending);
     array_each(thread, ending->threads)
         if (thread->id != ending->options.held)
-            ptrace(PTRACE_DETACH, thread->id, NULL, remote_thread_signal(thread));
+            remote_thread_release(thread);
     arrfree(ending->threads);
     guard_close(&ending->memory);
     mappings_free(&ending->mappings);

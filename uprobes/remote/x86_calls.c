@@ -228,8 +228,7 @@ static long make_call(struct caller *caller, struct seccomp_data *call)
         return -1;
     /* A signal that is passed on while it is blocked goes back into the queue. */
     for (int stops = 0; stops < 2; stops += thread->stop == SYSCALL_STOP)
-        if (ptrace(PTRACE_SYSCALL, thread->id, NULL, remote_thread_signal(thread)) ||
-            remote_thread_wait(thread, clock_now() + CALL_TIMEOUT))
+        if (remote_thread_step(thread, clock_now() + CALL_TIMEOUT))
             return -1;
     long result = (long)thread->registers.rax;
     errno = result < 0 ? (int)-result : 0;
