@@ -5,11 +5,14 @@
 #include <linux/auxvec.h>
 #include <linux/mman.h>
 
+#include "bpf/file_key.bpf.h"
 #include "bpf/notices.bpf.h"
 
 #define SIGNAL_GROUP_EXIT 4
 #define ANY_EXECUTE_BIT 0111
 #define LOADER_SIZE (1 << 19)
+/* A server that forks for each request cannot afford an audit of each child. */
+#define AUDIT_AGE_NS 1000000000
 
 /* Files that were examined and left out. Loading one again is not worth a hold. */
 struct {
@@ -43,15 +46,6 @@ static __always_inline __u32 *begin_notice(struct notice *notice, enum notice_ki
     notice->address = BPF_CORE_READ(registers, ip);
     notice->time = bpf_ktime_get_ns();
     return flags;
-}
-
-static __always_inline void describe_file(struct file_key *key, struct file *file)
-{
-    struct inode *inode = BPF_CORE_READ(file, f_inode);
-    key->inode = BPF_CORE_READ(inode, i_ino);
-    key->size = BPF_CORE_READ(inode, i_size);
-    key->device = BPF_CORE_READ(inode, i_sb, s_dev);
-    key->generation = BPF_CORE_READ(inode, i_generation);
 }
 
 /* Runs in the parent, before the child is first woken. */
@@ -102,7 +96,7 @@ int on_exec(void)
     }
     *flags = 0;
     struct task_struct *task = (void *)bpf_get_current_task();
-    describe_file(&notice.file, BPF_CORE_READ(task, mm, exe_file));
+    read_file_key(&notice.file, BPF_CORE_READ(task, mm, exe_file));
     hold(&notice, true);
     return 0;
 }
@@ -157,7 +151,7 @@ int on_mmap(struct bpf_raw_tracepoint_args *context)
         if (!(flags & MAP_DENYWRITE) && !(BPF_CORE_READ(file, f_inode, i_mode) & ANY_EXECUTE_BIT) &&
             !is_in_loader(notice.address))
             return 0;
-        describe_file(&notice.file, file);
+        read_file_key(&notice.file, file);
         if (bpf_map_lookup_elem(&ignored_files, &notice.file))
             return 0;
     }
@@ -165,7 +159,10 @@ int on_mmap(struct bpf_raw_tracepoint_args *context)
     return 0;
 }
 
-/* A signal can end a block before its probe: the address says how far the block got. */
+/*
+ * A signal can end a block before its probe: the address says how far the block got. One that is
+ * likely to return may come in storms, and leaves half of the ring to the other notices.
+ */
 SEC("raw_tp/signal_deliver")
 int on_signal(struct bpf_raw_tracepoint_args *context)
 {
@@ -174,7 +171,14 @@ int on_signal(struct bpf_raw_tracepoint_args *context)
         return 0;
     struct pt_regs *registers = user_registers();
     notice.detail = context->args[0];
-    if ((long)BPF_CORE_READ(registers, orig_ax) < 0)
+    if ((long)BPF_CORE_READ(registers, orig_ax) >= 0)
+        return 0;
+    __u64 handler = 0;
+    bpf_probe_read_kernel(&handler, sizeof(handler), (void *)context->args[2]);
+    if (handler && !signal_is_fault(notice.detail) &&
+        bpf_ringbuf_query(&notices, BPF_RB_AVAIL_DATA) > NOTICE_RING_SIZE / 2)
+        COUNT(dropped_signals);
+    else
         post_notice(&notice);
     return 0;
 }
@@ -195,11 +199,14 @@ int on_process_exit(void)
     __u32 *flags = is_last || is_dying ? begin_notice(&notice, NOTICE_EXIT) : NULL;
     if (!flags)
         return 0;
-    *flags &= ~MEMBER_AUDIT_AT_EXIT;
+    *flags |= is_dying ? MEMBER_DYING : 0;
+    __u64 age = notice.time - BPF_CORE_READ(task, group_leader, start_time);
+    bool is_audited = !(notice.flags & (MEMBER_DYING | MEMBER_IGNORED | MEMBER_STARTING)) &&
+                      ((notice.flags & MEMBER_AUDIT_AT_EXIT) || age > AUDIT_AGE_NS);
     bool ends = is_last || pooled;
     if (ends && bpf_map_delete_elem(&members, &notice.pid))
         return 0;
-    if ((notice.flags & MEMBER_AUDIT_AT_EXIT) && BPF_CORE_READ(task, mm))
+    if (is_audited && BPF_CORE_READ(task, mm))
         hold(&notice, false);
     if (ends)
         post_notice(&notice);

@@ -102,8 +102,7 @@ static __always_inline bool post_notice(struct notice *notice)
     if (bpf_ringbuf_output(&notices, notice, sizeof(*notice),
                            urgent ? BPF_RB_FORCE_WAKEUP : BPF_RB_NO_WAKEUP) == 0)
         return true;
-    if (notice->kind != NOTICE_SIGNAL)
-        COUNT(dropped_notices);
+    COUNT(dropped_notices);
     return false;
 }
 

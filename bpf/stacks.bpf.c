@@ -229,7 +229,7 @@ SEC("raw_tp")
 int identify(void)
 {
     struct task_struct *task = (void *)bpf_get_current_task();
-    struct stack_file_key key = {0};
+    struct file_key key = {0};
     struct vm_area_struct *area = find_area(BPF_CORE_READ(task, mm), query.address);
     struct file *file = BPF_CORE_READ(area, vm_file);
     if (file)

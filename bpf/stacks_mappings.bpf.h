@@ -5,6 +5,7 @@
  */
 #pragma once
 
+#include "bpf/file_key.bpf.h"
 #include "maps/stacks.h"
 #include "vmlinux/stacks.h"
 
@@ -30,7 +31,7 @@ struct {
     __uint(type, BPF_MAP_TYPE_HASH);
     __uint(map_flags, BPF_F_NO_PREALLOC);
     __uint(max_entries, STACK_FILE_LIMIT);
-    __type(key, struct stack_file_key);
+    __type(key, struct file_key);
     __type(value, struct stack_file);
 } files SEC(".maps");
 
@@ -69,27 +70,8 @@ static __always_inline struct vm_area_struct *find_area(struct mm_struct *memory
     return NULL;
 }
 
-static __always_inline __u64 modification_nanoseconds(void *inode)
-{
-    if (bpf_core_field_exists(((struct inode___third *)inode)->i_mtime_nsec))
-        return BPF_CORE_READ((struct inode___third *)inode, i_mtime_nsec);
-    if (bpf_core_field_exists(((struct inode___second *)inode)->__i_mtime))
-        return BPF_CORE_READ((struct inode___second *)inode, __i_mtime.tv_nsec);
-    return BPF_CORE_READ((struct inode___first *)inode, i_mtime.tv_nsec);
-}
-
-static __always_inline void read_file_key(struct stack_file_key *key, struct file *file)
-{
-    struct inode *inode = BPF_CORE_READ(file, f_inode);
-    key->inode = BPF_CORE_READ(inode, i_ino);
-    key->size = BPF_CORE_READ(inode, i_size);
-    key->device = BPF_CORE_READ(inode, i_sb, s_dev);
-    key->generation = BPF_CORE_READ(inode, i_generation);
-    key->modified = modification_nanoseconds(inode);
-}
-
 /* NULL when the map is full. */
-static __always_inline const struct stack_file *find_file(const struct stack_file_key *key,
+static __always_inline const struct stack_file *find_file(const struct file_key *key,
                                                           struct file *file)
 {
     const struct stack_file *known = bpf_map_lookup_elem(&files, key);
@@ -115,7 +97,7 @@ __noinline int read_mapping(struct mapping *mapping, __u64 memory, __u64 address
         return 0;
     *mapping = (struct mapping){.start = start, .end = end, .state = STACK_FILE_NO_TABLE};
 
-    struct stack_file_key key = {0};
+    struct file_key key = {0};
     struct file *file = BPF_CORE_READ(area, vm_file);
     if (file && !(flags & VM_SHARED))
         read_file_key(&key, file);

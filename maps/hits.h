@@ -3,6 +3,8 @@
 
 #include <linux/types.h>
 
+#include "maps/file_key.h"
+
 #define HIT_BUFFER_VERSION 1
 
 enum slot_role {
@@ -31,6 +33,7 @@ struct hit_counters {
     __u64 first_hits;
     __u64 dropped_retires; /* harmless: the next trap asks again */
     __u64 dropped_notices;
+    __u64 dropped_signals; /* notices of those that a handler takes, and that are no fault */
     __u64 dropped_entries;
     __u64 skipped_entries; /* seen, but over the rate limit */
     __u64 paused_entries;  /* how often a function was left unwatched for the rest of a second */
@@ -50,6 +53,7 @@ enum member_flags {
     MEMBER_STARTING = 4,      /* a launched command or an added process, before its exec */
     MEMBER_AUDIT_AT_EXIT = 8,
     MEMBER_AUXILIARY = 16, /* starting, and its program is not a target */
+    MEMBER_DYING = 32,     /* its main thread has left, and the others are about to */
 };
 
 struct retire_request {
@@ -58,13 +62,6 @@ struct retire_request {
     __u32 thread;
     __u32 stranger; /* the process is not selected, and gets all its bytes back */
     __u32 parent;   /* a member whose later children would inherit the breakpoint, or 0 */
-};
-
-struct file_key {
-    __u64 inode;
-    __u64 size;
-    __u32 device;
-    __u32 generation;
 };
 
 enum notice_kind {
@@ -89,6 +86,12 @@ struct notice {
     __u32 flags;  /* the member's */
     __u32 held;
 };
+
+/* SIGILL, SIGBUS, SIGFPE and SIGSEGV, which the BPF programs have no header for. */
+static inline int signal_is_fault(__u32 signal)
+{
+    return signal == 4 || signal == 7 || signal == 8 || signal == 11;
+}
 
 #define CATCHER_LIMIT 4
 #define WAITING_SIZE 1024
@@ -120,9 +123,9 @@ struct thread_registers {
 };
 
 _Static_assert(sizeof(struct slot) * SLOTS_PER_PAGE == 4096, "slots fill a page");
-_Static_assert(sizeof(struct hit_counters) == 80, "fixed layout");
+_Static_assert(sizeof(struct hit_counters) == 88, "fixed layout");
 _Static_assert(sizeof(struct retire_request) == 24, "fixed layout");
-_Static_assert(sizeof(struct notice) == 64, "fixed layout");
+_Static_assert(sizeof(struct notice) == 72, "fixed layout");
 _Static_assert(sizeof(struct entry_event) == 40, "fixed layout");
 _Static_assert(sizeof(struct trap_context) == 32, "fixed layout");
 _Static_assert(sizeof(struct thread_registers) == 24, "fixed layout");

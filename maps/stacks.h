@@ -9,6 +9,7 @@
 
 #include <linux/types.h>
 
+#include "maps/file_key.h"
 #include "symbolize/unwind_row.h"
 
 enum {
@@ -41,13 +42,6 @@ static inline __u32 stack_frame_file(__u64 frame)
 {
     return frame >> 62 == 1 ? (frame & ~STACK_FRAME_IN_FILE) >> 32 : 0;
 }
-
-/* One version of a file, as the kernel sees it beneath any overlay. All zero for the vDSO. */
-struct stack_file_key {
-    __u64 inode, size;
-    __u32 device, generation;
-    __u64 modified; /* the nanoseconds of its time */
-};
 
 enum stack_file_state {
     STACK_FILE_WANTED,  /* walks stop here, and wake user space */
@@ -104,11 +98,10 @@ struct stack_record {
 struct stack_query {
     __u64 address;
     __u64 start; /* of the mapping; 0 if none was found */
-    struct stack_file_key key;
+    struct file_key key;
     __u32 number, padding;
 };
 
-_Static_assert(sizeof(struct stack_file_key) == 32, "no padding in a key");
 _Static_assert(sizeof(struct stack_file) == 72, "fixed layout");
 _Static_assert(sizeof(struct stack_record) == 56, "frames are aligned");
 _Static_assert(sizeof(struct stack_query) == 56, "fixed layout");

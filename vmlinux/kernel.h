@@ -45,6 +45,23 @@ struct inode {
     __u32 i_generation;
 };
 
+/* The time has moved twice. libbpf ignores a suffix from "___" on. */
+struct timespec64 {
+    long tv_nsec;
+};
+
+struct inode___first {
+    struct timespec64 i_mtime;
+};
+
+struct inode___second {
+    struct timespec64 __i_mtime;
+};
+
+struct inode___third {
+    __u32 i_mtime_nsec;
+};
+
 struct file {
     struct inode *f_inode;
 };
@@ -71,6 +88,7 @@ struct task_struct {
     char comm[16];
     struct files_struct *files;
     struct signal_struct *signal;
+    __u64 start_time;
 };
 
 struct bpf_iter_meta {

@@ -59,22 +59,6 @@ struct file___stacks {
     struct path f_path;
 };
 
-struct timespec64 {
-    long tv_nsec;
-};
-
-struct inode___first {
-    struct timespec64 i_mtime;
-};
-
-struct inode___second {
-    struct timespec64 __i_mtime;
-};
-
-struct inode___third {
-    __u32 i_mtime_nsec;
-};
-
 struct task_struct___stacks {
     unsigned int __state;
     unsigned long nvcsw;

@@ -61,9 +61,8 @@ static void reconcile(struct keeper *keeper, const struct member *member, int me
 {
     struct module *module = image->module;
     SCOPED_MEMORY uint8_t *states = text_read_states(memory, image);
-    /* What vanished after the process began to die hid nothing: see ends_process(). */
-    if (keeper->options.pooled && !member->outlived_main_thread &&
-        !programs_is_followed(keeper, member->pid) &&
+    /* What vanished after the process began to die hid nothing: see on_process_exit(). */
+    if (!member->outlived_main_thread && programs_is_dying(keeper, member->pid) &&
         process_live_thread(member->pid) != member->pid)
         return;
     SCOPED_ARRAY uint32_t *spent = NULL;

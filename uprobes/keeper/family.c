@@ -109,11 +109,6 @@ static void on_fork(struct keeper *keeper, const struct notice *notice)
     family_announce(keeper, child);
 }
 
-static bool is_fault(uint32_t signal)
-{
-    return signal == SIGSEGV || signal == SIGBUS || signal == SIGFPE || signal == SIGILL;
-}
-
 /* A faulting instruction counts as run; one that a signal merely came before does not. */
 static void on_signal(struct keeper *keeper, const struct member *member,
                       const struct notice *notice)
@@ -130,7 +125,7 @@ static void on_signal(struct keeper *keeper, const struct member *member,
         struct request request = {
             .verb = VERB_INTERRUPTED,
             .interrupted = {module->first_slot + site,
-                            module->sites[site].offset - offset + !is_fault(notice->detail)},
+                            module->sites[site].offset - offset + !signal_is_fault(notice->detail)},
         };
         keeper_tell(keeper, &request, NULL);
     }

@@ -126,9 +126,20 @@ int programs_set_member(struct keeper *keeper, pid_t pid, uint32_t flags, uint64
     return bpf_map_update_elem(bpf_map__fd(keeper->bpf->maps.members), &pid, &flags, condition);
 }
 
-bool programs_is_followed(struct keeper *keeper, pid_t pid)
+/* Whether the process is a member without that flag. */
+static bool is_member_but(struct keeper *keeper, pid_t pid, enum member_flags flag)
 {
     uint32_t flags;
     return bpf_map_lookup_elem(bpf_map__fd(keeper->bpf->maps.members), &pid, &flags) == 0 &&
-           !(flags & MEMBER_IGNORED);
+           !(flags & flag);
+}
+
+bool programs_is_followed(struct keeper *keeper, pid_t pid)
+{
+    return is_member_but(keeper, pid, MEMBER_IGNORED);
+}
+
+bool programs_is_dying(struct keeper *keeper, pid_t pid)
+{
+    return !is_member_but(keeper, pid, MEMBER_DYING);
 }

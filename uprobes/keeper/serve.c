@@ -120,11 +120,17 @@ static void serve(struct keeper *keeper)
 static void account_for_losses(struct keeper *keeper)
 {
     if (keeper->buffer.counters->dropped_notices) {
-        keeper_note(keeper, "%llu forks, execs or exits came faster than they could be followed",
+        keeper_note(keeper,
+                    "%llu forks, execs, exits or faults came faster than they could be followed",
                     keeper->buffer.counters->dropped_notices);
         array_each(module, keeper->modules)
             module_give_up(*module, POINT_PROCESS_MISSED);
     }
+    if (keeper->buffer.counters->dropped_signals)
+        keeper_note(keeper,
+                    "%llu signals came faster than they could be followed; if a handler did not "
+                    "return, the lines just before its signal may be shown as not hit",
+                    keeper->buffer.counters->dropped_signals);
     if (keeper->unwatched.children)
         keeper_note(keeper, "child processes not watched: %u; leave out --no-follow to add them",
                     keeper->unwatched.children);

@@ -160,6 +160,7 @@ int programs_load(struct keeper *keeper, struct error *error);
 void programs_detach(struct keeper *keeper);
 int programs_set_member(struct keeper *keeper, pid_t pid, uint32_t flags, uint64_t condition);
 bool programs_is_followed(struct keeper *keeper, pid_t pid);
+bool programs_is_dying(struct keeper *keeper, pid_t pid); /* or gone */
 
 /* modules.c: the module that `mapping` shows, asking the recorder if `may_ask`; else NULL. */
 struct module *module_of_mapping(struct keeper *keeper, pid_t thread, const struct mapping *mapping,

@@ -23,7 +23,7 @@ enum {
 
 struct entry {
     struct catalog_file file;
-    struct stack_file_key key;
+    struct file_key key;
     uint32_t number, node_count;
     int root;
     int searches;
@@ -60,7 +60,7 @@ static struct entry *find_entry(struct catalog *catalog, uint32_t number)
     return entry;
 }
 
-static struct entry *make_entry(uint32_t number, const struct stack_file_key *key, const char *path)
+static struct entry *make_entry(uint32_t number, const struct file_key *key, const char *path)
 {
     struct entry *entry = memory_allocate(1, sizeof(*entry));
     *entry = (struct entry){.file.path = string_copy(path),
@@ -233,7 +233,7 @@ void catalog_load_target(struct catalog *catalog)
 static struct entry *add_by_name(struct catalog *catalog, uint32_t number)
 {
     int files = sampler_maps(catalog->sampler).files;
-    struct stack_file_key key;
+    struct file_key key;
     for (const void *previous = NULL; !bpf_map_get_next_key(files, previous, &key);
          previous = &key) {
         struct stack_file value;
