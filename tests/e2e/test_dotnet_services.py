@@ -91,6 +91,18 @@ def test_a_replaced_assembly_is_planned_as_it_was_loaded(start, attach):
     check_lines(WORKER, "first")
 
 
+def test_a_replaced_assembly_that_is_left_out_is_known_as_it_was_loaded(start, attach):
+    target = start(DOTNET, build_dotnet("Worker"))
+    target.ask(f"load {copy_here(build_dotnet('Plugin'))}")
+    os.unlink("Plugin.dll")
+    shutil.copy(build_dotnet("Plugin", "debug"), "Plugin.dll")
+    attach(target.pid, "--module", "Worker.dll", "-o", "narrow.db").stop()
+    covtrace("--", DOTNET, build_dotnet("Worker"), input=f"load {build_dotnet('Plugin')}\n")
+    assert function_states("Plugin.cs")["Plugin.Leave()"] == "not_hit"
+    covtrace("merge", "-o", "merged.db", "narrow.db", "covtrace.db")
+    assert function_states("Plugin.cs", "merged.db")["Plugin.Leave()"] == "unobserved"
+
+
 def test_a_child_that_starts_later_is_armed_and_what_it_missed_is_unobserved(spawn, start, attach):
     worker = f"{DOTNET} {build_dotnet('Worker')}"
     script = f"sleep 300 | {worker} & read line; {worker}"
@@ -127,7 +139,7 @@ def test_what_a_brief_child_ran_is_never_called_not_hit(start, attach):
 def test_a_child_that_cannot_be_attached_to_leaves_all_unobserved(start, attach):
     states = record_a_brief_child(start, attach, "DOTNET_EnableDiagnostics=0")
     assert set(states.values()) == {"unobserved"}
-    assert "all the source is unobserved" in covtrace("report", "--format", "lcov", status=1).stderr
+    assert "the code is unobserved" in covtrace("report", "--format", "lcov", status=1).stderr
 
 
 @pytest.mark.parametrize("setting", ["DOTNET_EnableDiagnostics=0", "CORECLR_PROFILER_PATH_64=none"])

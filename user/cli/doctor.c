@@ -189,21 +189,25 @@ static void examine_modules(struct doctor *doctor, pid_t thread, const struct ma
         say(doctor, VERDICT_OK, "system libraries left out: %zu; add them with --module", left_out);
 }
 
-static void examine_assembly(struct doctor *doctor, pid_t pid, const struct mapping *mapping)
+/* False for one that is left out by default. */
+static bool examine_assembly(struct doctor *doctor, pid_t pid, const struct mapping *mapping)
 {
     struct settings settings = {.debug_folders = doctor->debug_folders};
     SCOPED(assembly_file_deinit) struct assembly_file file;
     SCOPED(managed_plan_deinit) struct managed_plan plan = {0};
     struct error error, damage = {0};
-    if (assembly_file_init(&file, pid, mapping->path, mapping->start, &error) ||
-        assembly_file_plan(&file, &settings, &plan, &damage, &error)) {
+    int failed = assembly_file_init(&file, &settings, pid, mapping->path, mapping->start, &error);
+    if (!file.is_selected)
+        return false;
+    if (failed || assembly_file_plan(&file, &settings, &plan, &damage, &error)) {
         say(doctor, VERDICT_LIMITED, "%s", error.message);
-        return;
+        return true;
     }
     describe_plan(doctor, file.path, &plan.common, arrlenu(plan.common.layout.points));
     if (plan.common.level != LEVEL_LINE)
         say(doctor, VERDICT_LIMITED, "%s; put its portable PDB beside it, or give --debug-dir",
             damage.kind ? damage.message : "it has no symbols");
+    return true;
 }
 
 static void examine_assemblies(struct doctor *doctor, pid_t pid, const struct mapping *mappings)
@@ -217,10 +221,7 @@ static void examine_assemblies(struct doctor *doctor, pid_t pid, const struct ma
         if (!is_new)
             continue;
         arrput(seen, mapping->inode);
-        if (assembly_is_selected(&(struct settings){0}, mapping->path))
-            examine_assembly(doctor, pid, mapping);
-        else
-            left_out++;
+        left_out += !examine_assembly(doctor, pid, mapping);
     }
     if (left_out)
         say(doctor, VERDICT_OK, "framework assemblies left out: %zu; add them with --module",

@@ -113,7 +113,7 @@ static struct planned_assembly *judge(struct covtrace *recorder, const struct as
     struct planned_assembly *planned = find_planned(recorder, file);
     SCOPED_MEMORY char *name = name_of(file->path);
     bool was_refused = is_listed(runtimes->refused, file->assembly.identity);
-    if (!assembly_is_selected(&recorder->settings, file->path)) {
+    if (!file->is_selected) {
         make_unobserved(recorder, take(planned, NULL));
         leave_out(recorder, file);
     } else if (!planned && !(planned = plan(recorder, file, error))) {
@@ -131,8 +131,9 @@ struct planned_assembly *assemblies_track(const struct connection *connection, c
 {
     struct covtrace *recorder = connection->recorder;
     SCOPED(assembly_file_deinit) struct assembly_file file;
-    bool is_read = assembly_file_init(&file, connection->pid, path, address, error) == 0;
-    if (!is_read && assembly_is_selected(&recorder->settings, path))
+    bool is_read =
+        assembly_file_init(&file, &recorder->settings, connection->pid, path, address, error) == 0;
+    if (!is_read && file.is_selected)
         weigh_failure(recorder, &file, error);
     struct planned_assembly *planned = NULL;
     pthread_mutex_lock(&recorder->runtimes->planning);
