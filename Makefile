@@ -6,7 +6,7 @@ BPF_CLANG ?= clang
 BPFTOOL ?= $(or $(shell command -v bpftool),/usr/sbin/bpftool)
 MAKEFLAGS += --no-builtin-rules -j$(shell nproc)
 
-LIBRARIES := libbpf libdw libelf sqlite3 zlib jansson libxml-2.0 libprotobuf-c
+LIBRARIES := libbpf libdw libelf sqlite3 zlib libdeflate nettle jansson libxml-2.0 libprotobuf-c
 WARNINGS := -Wall -Wextra -Werror
 INCLUDES = -I. -isystem $(BUILD)/generated \
 	$(patsubst -I%,-isystem %,$(shell pkg-config --silence-errors --cflags $(LIBRARIES)))
@@ -47,6 +47,12 @@ $(BUILD)/core.a: $(CORE_OBJECTS)
 $(BUILD)/%.o: %.c | $(GENERATED) $(AFTER_DEPS)
 	@mkdir -p $(@D)
 	$(COMPILE) -c -o $@ $<
+
+# A cached plan serves only the planner that made it.
+PLANNER := $(sort $(wildcard base/*.[ch] maps/*.h symbolize/*.[ch] uprobes/*.[ch] uprobes/stubs/*.h))
+LANGUAGE += -DPLANNER_DIGEST='"$(PLANNER_DIGEST)"'
+$(BUILD)/uprobes/plan_cache.o: PLANNER_DIGEST = $(firstword $(shell cat $(PLANNER) | sha256sum))
+$(BUILD)/uprobes/plan_cache.o: $(PLANNER)
 
 $(BUILD)/bpf/%.bpf.o: bpf/%.bpf.c | $(AFTER_DEPS)
 	@mkdir -p $(@D)

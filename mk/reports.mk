@@ -1,7 +1,5 @@
 # What the store and the reports add to the build.
 
-LIBRARIES += nettle
-
 $(BUILD)/user/reports/html.o: $(wildcard user/reports/html/*)
 
 .PHONY: bench-reports

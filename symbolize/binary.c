@@ -155,7 +155,7 @@ const char *binary_identity(struct binary *binary)
     return binary->identity;
 }
 
-static const struct debug_files *debug_files(struct binary *binary)
+static struct debug_files *debug_files(struct binary *binary)
 {
     if (!take(binary->has_searched, true)) {
         debug_files_init(&binary->debug, &binary->file, &binary->options);
@@ -167,18 +167,26 @@ static const struct debug_files *debug_files(struct binary *binary)
 
 Dwarf *binary_dwarf(struct binary *binary)
 {
-    return debug_files(binary)->dwarf;
+    return debug_files_dwarf(debug_files(binary));
 }
 
 Elf *binary_debug_elf(struct binary *binary)
 {
     const struct debug_files *debug = debug_files(binary);
-    return debug->dwarf ? dwarf_getelf(debug->dwarf) : debug->separate.elf;
+    return debug->holder ? debug->holder->elf : debug->separate.elf;
+}
+
+struct binary_files binary_files(struct binary *binary)
+{
+    const struct debug_files *debug = debug_files(binary);
+    return (struct binary_files){
+        {binary->file.status, debug->separate.status, debug->shared.status}};
 }
 
 const char *binary_debug_problem(struct binary *binary)
 {
-    return debug_files(binary)->problem;
+    binary_dwarf(binary);
+    return binary->debug.problem;
 }
 
 bool binary_has_lines(struct binary *binary)

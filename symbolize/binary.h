@@ -31,6 +31,13 @@ struct allowance *binary_allowance(const struct binary *binary);
 /* Fails if what has been read cannot be relied on: a file changed, or a limit stopped a parser. */
 int binary_check(const struct binary *binary, struct error *error);
 
+/* The program, its debug file and its dwz file, as they were opened. One that it lacks is zeroed.
+ */
+struct binary_files {
+    struct stat all[3];
+};
+struct binary_files binary_files(struct binary *binary);
+
 /* The build id in hex, or a hash of the content when there is none. */
 const char *binary_identity(struct binary *binary);
 

@@ -132,26 +132,22 @@ static bool needs_shared_file(Elf *elf)
 }
 
 /* Left alone, libdw would open the linked path itself, outside the target's root. */
-static bool link_shared(struct debug_files *debug, Dwarf *dwarf,
-                        const struct binary_options *options)
+static bool find_shared(struct debug_files *debug, Elf *elf, const struct binary_options *options)
 {
-    const char *link;
-    const void *bytes;
-    ssize_t size = dwelf_dwarf_gnu_debugaltlink(dwarf, &link, &bytes);
-    if (size < 2) {
+    struct reader bytes = elf_find_section(elf, ".gnu_debugaltlink").data;
+    const char *link = reader_string(&bytes);
+    if (reader_left(&bytes) < 2) {
         debug->problem = string_copy("its DWARF needs a supplementary file that has no build id");
         return false;
     }
-    SCOPED_MEMORY char *build_id = elf_format_id(bytes, size);
+    SCOPED_MEMORY char *build_id = elf_format_id(bytes.at, reader_left(&bytes));
     struct identity identity = {.build_id = build_id, .saw_mismatch = &(bool){false}};
     char **paths = NULL;
     add_linked_paths(&paths, options->path, link);
     arrput(paths, path_join(SYSTEM_FOLDER "/.build-id/00", link));
     if (find_file(&debug->shared, options, paths, &identity) &&
-        !needs_shared_file(debug->shared.elf) && elf_file_load_dwarf(&debug->shared)) {
-        dwarf_setalt(dwarf, debug->shared.dwarf);
+        !needs_shared_file(debug->shared.elf))
         return true;
-    }
     debug->problem = string_format("its dwz file %s is missing", link);
     return false;
 }
@@ -166,10 +162,24 @@ void debug_files_init(struct debug_files *debug, struct elf_file *program,
             return;
         holder = &debug->separate;
     }
-    if (!elf_file_load_dwarf(holder) || elf_find_section(holder->elf, ".debug_info").data.failed)
+    if (!needs_shared_file(holder->elf) || find_shared(debug, holder->elf, options))
+        debug->holder = holder;
+}
+
+Dwarf *debug_files_dwarf(struct debug_files *debug)
+{
+    struct elf_file *holder = debug->holder;
+    if (!holder || holder->dwarf)
+        return holder ? holder->dwarf : NULL;
+    if (!elf_file_load_dwarf(holder) || elf_find_section(holder->elf, ".debug_info").data.failed ||
+        (debug->shared.elf && !elf_file_load_dwarf(&debug->shared))) {
         debug->problem = string_copy("its DWARF is corrupt, or compressed with other than zlib");
-    else if (!needs_shared_file(holder->elf) || link_shared(debug, holder->dwarf, options))
-        debug->dwarf = holder->dwarf;
+        debug->holder = NULL;
+        return NULL;
+    }
+    if (debug->shared.elf)
+        dwarf_setalt(holder->dwarf, debug->shared.dwarf);
+    return holder->dwarf;
 }
 
 void debug_files_deinit(struct debug_files *debug)

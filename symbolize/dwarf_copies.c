@@ -198,6 +198,7 @@ static void walk_split_unit(struct walk *walk, struct dwarf_unit *skeleton,
 {
     SCOPED(elf_file_deinit) struct elf_file file = {0};
     struct dwarf_unit split;
+    walk->map->is_split = true;
     if (!dwarf_unit_open_split(&split, &file, skeleton, binary)) {
         if (!walk->map->missing_split_file)
             walk->map->missing_split_file = string_copy(dwarf_unit_split_name(skeleton));

@@ -7,6 +7,7 @@
 
 #include "base/memory.h"
 #include "base/text.h"
+#include "symbolize/inflation.h"
 #include "symbolize/truncation.h"
 
 #define LONGEST_BUILD_ID 64
@@ -55,7 +56,7 @@ static void map_file(struct elf_file *file)
     truncation_guard_narrow(file->guard, image, size);
 }
 
-static const char *section_name(Elf *elf, const GElf_Shdr *header)
+const char *elf_section_name(Elf *elf, const GElf_Shdr *header)
 {
     size_t names;
     return elf_getshdrstrndx(elf, &names) ? "" : elf_strptr(elf, names, header->sh_name) ?: "";
@@ -68,7 +69,7 @@ static uint64_t sum_inflated_sizes(Elf *elf, bool by_name)
     GElf_Shdr header;
     for (Elf_Scn *section = NULL; (section = elf_nextscn(elf, section));) {
         if (!gelf_getshdr(section, &header) ||
-            !(by_name ? text_starts_with(section_name(elf, &header), ".zdebug")
+            !(by_name ? text_starts_with(elf_section_name(elf, &header), ".zdebug")
                       : (header.sh_flags & SHF_COMPRESSED) != 0))
             continue;
         struct reader bytes = reader_from(elf_content(elf), header.sh_offset);
@@ -99,6 +100,7 @@ static void release(struct elf_file *file)
         truncation_guard_end(file->guard);
     dwarf_end(file->dwarf);
     elf_end(file->elf);
+    inflation_free(file->inflated);
     guard_close(&file->descriptor);
     *file = (struct elf_file){.excess = file->excess};
 }
@@ -130,8 +132,10 @@ bool elf_file_has_changed(const struct elf_file *file)
 
 bool elf_file_load_dwarf(struct elf_file *file)
 {
-    if (!file->dwarf)
+    if (!take(file->has_tried_dwarf, true)) {
+        file->inflated = inflation_prepare(file->elf);
         file->dwarf = dwarf_begin_elf(file->elf, DWARF_C_READ, NULL);
+    }
     return file->dwarf;
 }
 
@@ -140,7 +144,7 @@ static Elf_Scn *find_section(Elf *elf, const char *name, GElf_Shdr *header, bool
     for (Elf_Scn *section = NULL; (section = elf_nextscn(elf, section));) {
         if (!gelf_getshdr(section, header) || header->sh_type == SHT_NOBITS)
             continue;
-        const char *found = section_name(elf, header);
+        const char *found = elf_section_name(elf, header);
         *has_old_name = text_starts_with(found, ".zdebug_") && strcmp(found + 2, name + 1) == 0;
         if (*has_old_name || strcmp(found, name) == 0)
             return section;

@@ -10,6 +10,8 @@
 struct elf_file {
     Elf *elf;     /* NULL when closed */
     Dwarf *dwarf; /* NULL until elf_file_load_dwarf() succeeds */
+    bool has_tried_dwarf;
+    void **inflated; /* see inflation.h */
     int descriptor;
     struct stat status;     /* when it was opened */
     uint64_t inflated_size; /* of the file, and of its compressed sections besides */
@@ -32,6 +34,8 @@ void elf_file_deinit(struct elf_file *file);
 bool elf_file_has_changed(const struct elf_file *file);
 
 bool elf_file_load_dwarf(struct elf_file *file);
+
+const char *elf_section_name(Elf *elf, const GElf_Shdr *header); /* "" if it has none */
 
 /* Both also find ".debug_x" under its old compressed name, ".zdebug_x". `elf` may be NULL. */
 bool elf_has_section(Elf *elf, const char *name);

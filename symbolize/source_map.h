@@ -53,6 +53,7 @@ struct source_map {
     struct source_span *spans;
     struct source_span *vanished; /* inlined copies that have a place but no instruction */
     struct extent *new_extents;   /* functions that only the debug information knows */
+    bool is_split;                /* some of the DWARF is in .dwo files */
     char *missing_split_file;     /* the first .dwo file that was not found, or NULL */
     struct allowance *allowance;  /* the binary's */
 };

@@ -49,6 +49,7 @@ static void *read_code(void *argument)
 static int read_program(struct planner *planner, struct error *error)
 {
     extents_init(&planner->extents, planner->binary);
+    binary_dwarf(planner->binary); /* changes section headers, which the other thread reads */
     pthread_t thread;
     bool has_thread = pthread_create(&thread, NULL, read_code, planner) == 0;
     int result = source_map_init(&planner->map, planner->binary, &planner->extents,
@@ -257,6 +258,7 @@ static int make_plan(struct planner *planner, const struct plan_options *options
     if (arrlenu(plan->probes) && (options->branches || options->counts))
         add_tallies(planner, options);
     add_notes(planner);
+    plan->has_other_inputs = planner->map.is_split || binary_debug_problem(planner->binary);
     return arrlenu(plan->probes) ? 0 : explain_emptiness(planner, error);
 }
 

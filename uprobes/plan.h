@@ -79,7 +79,8 @@ struct plan {
     uint8_t *states; /* stb_ds array; each point's POINT_NOT_HIT, or why it has no probe */
     struct plan_probe *probes;  /* stb_ds array, in offset order */
     struct plan_entry *entries; /* stb_ds array, in offset order */
-    char **notes; /* stb_ds array of sentences: what was left out, and how to add it */
+    char **notes;          /* stb_ds array of sentences: what was left out, and how to add it */
+    bool has_other_inputs; /* than binary_files(): split DWARF, or the reason for having none */
     /* stb_ds arrays, for branches and counts. */
     struct plan_outcome *outcomes; /* in order of probe and key */
     struct plan_term *edge_terms, *call_terms;

@@ -7,6 +7,7 @@
 #include "base/file.h"
 #include "base/search.h"
 #include "base/text.h"
+#include "uprobes/plan_cache.h"
 #include "user/recorder/recorder.h"
 #include "user/runtimes/runtimes.h"
 
@@ -193,7 +194,7 @@ static int make_plan(struct covtrace *recorder, struct plan *plan, struct binary
         settings->given.branches,
         settings->given.counts,
     };
-    return plan_init(plan, binary, &options, error);
+    return plan_init_cached(plan, binary, &options, error);
 }
 
 static void watched_deinit(struct watched *watched)
