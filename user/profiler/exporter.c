@@ -82,6 +82,12 @@ static void take_wait(struct exporter *exporter, const struct stack_record *reco
     }
 }
 
+static bool is_wanted(const struct profiler_options *options, const struct stack_record *record)
+{
+    return record->kind == STACK_RECORD_ENTRY || !options->wants_first_hit ||
+           options->wants_first_hit(options->context, record->probe);
+}
+
 void exporter_take(struct exporter *exporter, struct segment *segment)
 {
     resolver_begin_segment(exporter->resolver);
@@ -92,7 +98,7 @@ void exporter_take(struct exporter *exporter, struct segment *segment)
             resolver_forget_process(exporter->resolver, record->pid);
         else if (record->kind == STACK_RECORD_WAIT || record->kind == STACK_RECORD_RESUME)
             take_wait(exporter, record);
-        else
+        else if (is_wanted(exporter->options, record))
             deliver(exporter, record, exporter->period);
     }
     exporter->interval.dropped += take(segment->dropped, 0);

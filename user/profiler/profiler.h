@@ -89,7 +89,8 @@ struct profiler_options {
     char *const *debug_folders; /* stb_ds array, borrowed until the profiler stops */
     struct profiler_probes probes;
 
-    /* Both run on the exporter's thread. on_interval may be NULL. */
+    /* All run on the exporter's thread, and all but on_sample may be NULL. */
+    bool (*wants_first_hit)(void *context, uint32_t probe); /* else its frames are not named */
     void (*on_sample)(void *context, const struct profiler_sample *sample);
     void (*on_interval)(void *context, const struct profiler_interval *interval);
     void *context;

@@ -72,24 +72,29 @@ static void keep_stack(struct recorded_module *module, uint32_t scope,
     arrput(module->stacks, stack);
 }
 
-static void keep_first_stacks(struct covtrace *recorder, const struct watched *watched,
-                              const struct profiler_sample *sample,
-                              const struct covtrace_frame *frames)
+/* A scope at the probe whose method has no stack yet, or LAYOUT_NONE. */
+static uint32_t find_new_scope(struct covtrace *recorder, uint32_t probe)
 {
-    struct recorded_module *module = &recorder->recording.modules[watched->module];
-    const struct layout *layout = &module->layout;
-    const struct target *target = &watched->targets[sample->probe - watched->first_slot];
+    const struct watched *watched = tracking_find_slot(recorder, probe);
+    if (!watched)
+        return LAYOUT_NONE;
+    const struct layout *layout = &recorder->recording.modules[watched->module].layout;
+    const struct target *target = &watched->targets[probe - watched->first_slot];
     for (uint32_t index = 0; index < target->point_count; index++) {
         for (uint32_t scope = layout->points[target->first_point + index].scope;
              scope != LAYOUT_NONE; scope = layout->scopes[scope].parent) {
             struct method_id id = {watched->module, layout->scopes[scope].method};
-            if (hmgeti(recorder->stacks->kept, id) >= 0)
-                continue;
-            hmputs(recorder->stacks->kept, (__typeof__(*recorder->stacks->kept)){id});
-            keep_stack(module, scope, sample, frames);
-            recorder->unsaved = true;
+            if (hmgeti(recorder->stacks->kept, id) < 0)
+                return scope;
         }
     }
+    return LAYOUT_NONE;
+}
+
+static bool wants_first_hit(void *recorder, uint32_t probe)
+{
+    LOCK_RECORDER((struct covtrace *)recorder);
+    return find_new_scope(recorder, probe) != LAYOUT_NONE;
 }
 
 static void on_probe_sample(void *context, const struct profiler_sample *sample)
@@ -98,8 +103,14 @@ static void on_probe_sample(void *context, const struct profiler_sample *sample)
     SCOPED_ARRAY struct covtrace_frame *frames = list_frames(sample);
     LOCK_RECORDER(recorder);
     const struct watched *watched = tracking_find_slot(recorder, sample->probe);
-    if (watched && sample->time >= recorder->stacks->reset_at)
-        keep_first_stacks(recorder, watched, sample, frames);
+    for (uint32_t scope; sample->time >= recorder->stacks->reset_at &&
+                         (scope = find_new_scope(recorder, sample->probe)) != LAYOUT_NONE;) {
+        struct recorded_module *module = &recorder->recording.modules[watched->module];
+        struct method_id id = {watched->module, module->layout.scopes[scope].method};
+        hmputs(recorder->stacks->kept, (__typeof__(*recorder->stacks->kept)){id});
+        keep_stack(module, scope, sample, frames);
+        recorder->unsaved = true;
+    }
     struct covtrace_moment moment = moment_of(sample, frames);
     if (watched && sample->is_entry)
         consumers_tell_entry(recorder, sample->probe, &moment);
@@ -144,6 +155,7 @@ int stacks_start(struct covtrace *recorder, struct error *error)
     struct profiler_options at_probes = on_clock;
     at_probes.source = PROFILER_PROBES;
     at_probes.interval = 0;
+    at_probes.wants_first_hit = wants_first_hit;
     at_probes.on_sample = on_probe_sample;
     at_probes.probes = (struct profiler_probes){
         recorder->maps.numbers[START_TRAP_CONTEXTS],
