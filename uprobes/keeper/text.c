@@ -39,11 +39,23 @@ static bool window_read(struct window *window, int memory, uint64_t bias, uint64
     return pread(memory, window->bytes, size, (off_t)(bias + window->start)) == (ssize_t)size;
 }
 
+/* Whether each of NEIGHBOURS bytes is the file's or a breakpoint. */
+static bool word_is_usual(struct window *window, uint64_t offset)
+{
+    typedef uint8_t word __attribute__((vector_size(NEIGHBOURS), aligned(1), may_alias));
+    word found = *(word *)current(window, offset);
+    word expected = *(word *)&window->module->text[offset - window->module->text_start];
+    return !(uint64_t)((found != expected) & (found != BREAKPOINT));
+}
+
 static enum site_state window_judge(struct window *window, uint64_t offset)
 {
     const struct module *module = window->module;
+    uint64_t start = MAX(offset, window->start + NEIGHBOURS) - NEIGHBOURS;
     uint64_t end = MIN(offset + 1 + NEIGHBOURS, window->end);
-    for (uint64_t at = MAX(offset, window->start + NEIGHBOURS) - NEIGHBOURS; at < end; at++)
+    bool is_usual = end - start == 2 * NEIGHBOURS + 1 && word_is_usual(window, start) &&
+                    word_is_usual(window, offset + 1) && word_is_usual(window, offset);
+    for (uint64_t at = start; !is_usual && at < end; at++)
         if (*current(window, at) != BREAKPOINT && *current(window, at) != original(module, at) &&
             !(at != offset && module->units &&
               module->units->may_be_patched[at - module->text_start]))
