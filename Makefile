@@ -6,7 +6,7 @@ BPF_CLANG ?= clang
 BPFTOOL ?= $(or $(shell command -v bpftool),/usr/sbin/bpftool)
 MAKEFLAGS += --no-builtin-rules -j$(shell nproc)
 
-LIBRARIES := libbpf libdw libelf sqlite3 zlib libdeflate nettle jansson libxml-2.0 libprotobuf-c
+LIBRARIES := libbpf libdw libelf sqlite3 libdeflate nettle jansson libxml-2.0 libprotobuf-c
 WARNINGS := -Wall -Wextra -Werror
 INCLUDES = -I. -isystem $(BUILD)/generated \
 	$(patsubst -I%,-isystem %,$(shell pkg-config --silence-errors --cflags $(LIBRARIES)))

@@ -26,4 +26,4 @@ test-soak: ## attach and detach a thousand times, with and without counts
 	TEST_CYCLES=1000 $(MAKE) test-e2e ONLY=many_attaches
 
 $(BUILD)/tests/unit/%_test: $(BUILD)/tests/unit/%_test.o $(UNIT_SUPPORT) $(BUILD)/core.a
-	$(CC) $(CFLAGS) $(LDFLAGS) -o $@ $^ $(LDLIBS) -lcmocka
+	$(CC) $(CFLAGS) $(LDFLAGS) -o $@ $^ $(LDLIBS) -lcmocka -lz

@@ -3,7 +3,7 @@
 
 #include <fcntl.h>
 #include <gelf.h>
-#include <zlib.h>
+#include <libdeflate.h>
 
 #include "base/memory.h"
 #include "symbolize/debug_search.h"
@@ -149,8 +149,8 @@ const char *binary_identity(struct binary *binary)
     if (!binary->identity) {
         struct reader content = elf_content(binary->file.elf);
         size_t size = reader_left(&content);
-        binary->identity = string_format("%08lx%08lx%016zx", crc32_z(0, content.at, size),
-                                         adler32_z(1, content.at, size), size);
+        binary->identity = string_format("%08x%08x%016zx", libdeflate_crc32(0, content.at, size),
+                                         libdeflate_adler32(1, content.at, size), size);
     }
     return binary->identity;
 }

@@ -3,7 +3,7 @@
 
 #include <elfutils/libdwelf.h>
 #include <fcntl.h>
-#include <zlib.h>
+#include <libdeflate.h>
 
 #include "base/file.h"
 #include "base/memory.h"
@@ -67,7 +67,7 @@ static bool has_identity(Elf *elf, const struct identity *identity)
 {
     if (!identity->build_id) {
         struct reader content = elf_content(elf);
-        return crc32_z(0, content.at, reader_left(&content)) == identity->checksum;
+        return libdeflate_crc32(0, content.at, reader_left(&content)) == identity->checksum;
     }
     SCOPED_MEMORY char *build_id = elf_build_id(elf);
     return build_id && strcmp(build_id, identity->build_id) == 0;

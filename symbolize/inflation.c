@@ -1,9 +1,9 @@
 /* libelf keeps its own copy of a read-only file's section headers, so they can be changed. */
 #include "symbolize/inflation.h"
 
-#include <libdeflate.h>
 #include <sys/mman.h>
 
+#include "base/deflate.h"
 #include "base/memory.h"
 #include "base/text.h"
 #include "symbolize/elf_file.h"
@@ -26,7 +26,7 @@ static void *inflate_section(Elf_Scn *section, GElf_Shdr *header)
 {
     GElf_Chdr compression;
     Elf_Data *data = elf_getdata(section, NULL), *raw = elf_rawdata(section, NULL);
-    if (!data || !raw || raw->d_size < sizeof(Elf64_Chdr) || !gelf_getchdr(section, &compression) ||
+    if (!data || !raw || !gelf_getchdr(section, &compression) ||
         compression.ch_type != ELFCOMPRESS_ZLIB || !compression.ch_size)
         return NULL;
     size_t size = compression.ch_size;
@@ -34,14 +34,9 @@ static void *inflate_section(Elf_Scn *section, GElf_Shdr *header)
     if (posix_memalign(&bytes, size < HUGE_PAGE ? sizeof(void *) : HUGE_PAGE, size))
         return NULL;
     madvise(bytes, size / HUGE_PAGE * HUGE_PAGE, MADV_HUGEPAGE);
-    struct libdeflate_decompressor *inflater = libdeflate_alloc_decompressor();
-    bool is_whole =
-        inflater && libdeflate_zlib_decompress(
-                        inflater, (const char *)raw->d_buf + sizeof(Elf64_Chdr),
-                        raw->d_size - sizeof(Elf64_Chdr), bytes, size, NULL) == LIBDEFLATE_SUCCESS;
-    libdeflate_free_decompressor(inflater);
+    struct reader packed = reader_from(reader_make(raw->d_buf, raw->d_size), sizeof(Elf64_Chdr));
     header->sh_flags &= ~(uint64_t)SHF_COMPRESSED;
-    if (!is_whole || !gelf_update_shdr(section, header))
+    if (!inflate_zlib(packed, bytes, size) || !gelf_update_shdr(section, header))
         return NULL;
     data->d_buf = raw->d_buf = bytes;
     data->d_size = raw->d_size = size;

@@ -3,8 +3,8 @@
 
 #include <errno.h>
 #include <fcntl.h>
-#include <zlib.h>
 
+#include "base/deflate.h"
 #include "base/file.h"
 #include "base/memory.h"
 #include "symbolize/paths.h"
@@ -88,16 +88,10 @@ static int read_embedded(struct managed_lines *lines, const struct assembly *ass
     if (size / DEFLATE_RATIO_LIMIT > reader_left(&packed))
         size = 0;
     SCOPED_MEMORY uint8_t *data = memory_resize(NULL, size);
-    z_stream stream = {.next_in = (Bytef *)packed.at,
-                       .avail_in = reader_left(&packed),
-                       .next_out = data,
-                       .avail_out = size};
-    bool is_whole =
-        inflateInit2(&stream, -MAX_WBITS) == Z_OK && inflate(&stream, Z_FINISH) == Z_STREAM_END;
-    inflateEnd(&stream);
+    bool is_whole = inflate_raw(packed, data, size);
     SCOPED_MEMORY char *name = string_format("the PDB embedded in %s", assembly->path);
-    return read_symbols(lines, assembly, &formats[0],
-                        reader_make(data, is_whole ? stream.total_out : 0), name, error);
+    return read_symbols(lines, assembly, &formats[0], reader_make(data, is_whole ? size : 0), name,
+                        error);
 }
 
 /* Takes over `descriptor`. */

@@ -1,8 +1,8 @@
 /* Answers "track this module?": selects it, plans it, and gives its sites their slots. */
 #include <fcntl.h>
+#include <libdeflate.h>
 #include <string.h>
 #include <sys/stat.h>
-#include <zlib.h>
 
 #include "base/file.h"
 #include "base/search.h"
@@ -211,7 +211,7 @@ static uint64_t fingerprint_of(const struct binary *binary, const struct site *s
     size_t length = arrlast(sites).offset - sites->offset + 1;
     struct reader rest = reader_from(content, sites->offset);
     const uint8_t *code = reader_bytes(&rest, length);
-    return (uint64_t)reader_left(&content) << 32 | (code ? crc32_z(0, code, length) : 0);
+    return (uint64_t)reader_left(&content) << 32 | (code ? libdeflate_crc32(0, code, length) : 0);
 }
 
 /* Each container shows a build as another file. Returns the index in `watched`, or -1. */

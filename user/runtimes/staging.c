@@ -4,11 +4,11 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <inttypes.h>
+#include <libdeflate.h>
 #include <string.h>
 #include <sys/random.h>
 #include <sys/stat.h>
 #include <sys/statvfs.h>
-#include <zlib.h>
 
 #include "base/file.h"
 #include "base/memory.h"
@@ -121,11 +121,11 @@ static char *keep_folder(struct placement *placement)
 {
     if (!text_starts_with(placement->path, CACHE "/"))
         return string_copy(placement->path);
-    unsigned long sum = 0;
+    uint32_t sum = 0;
     for (const struct managed_runtime *const *row = managed_runtimes; *row; row++)
-        sum = crc32_z(sum, (const Bytef *)(*row)->library.start,
-                      (*row)->library.end - (*row)->library.start);
-    char *kept = string_format(CACHE "/agents-%08lx", sum);
+        sum = libdeflate_crc32(sum, (*row)->library.start,
+                               (*row)->library.end - (*row)->library.start);
+    char *kept = string_format(CACHE "/agents-%08x", sum);
     if (rename(placement->path, kept)) {
         empty_folder(placement);
         rmdir(placement->path);

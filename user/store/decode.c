@@ -1,7 +1,7 @@
 /* Turns untrusted blobs back into the parts of a recording, checking every size and index. */
 #include <string.h>
-#include <zlib.h>
 
+#include "base/deflate.h"
 #include "base/memory.h"
 #include "base/reader.h"
 #include "user/store/schema.h"
@@ -78,14 +78,13 @@ static char *get_optional_string(struct cursor *cursor)
 static struct cursor unpack(struct blob blob)
 {
     struct cursor cursor = {.reader = reader_make(blob.bytes, blob.size), .budget = blob.budget};
-    uLongf size = reader_uleb(&cursor.reader);
+    uint64_t size = reader_uleb(&cursor.reader);
     if (!require(&cursor, budget_spend(blob.budget, size)))
         return cursor;
     cursor.plain = memory_resize(NULL, size);
-    uLongf found = size;
-    int status = uncompress(cursor.plain, &found, cursor.reader.at, reader_left(&cursor.reader));
+    bool is_whole = inflate_zlib(cursor.reader, cursor.plain, size);
     cursor.reader = reader_make(cursor.plain, size);
-    require(&cursor, status == Z_OK && found == size);
+    require(&cursor, is_whole);
     return cursor;
 }
 

@@ -1,7 +1,7 @@
 /* Turns the parts of a recording into blobs: numbers and strings, compressed. */
 #include <string.h>
-#include <zlib.h>
 
+#include "base/deflate.h"
 #include "base/memory.h"
 #include "user/store/schema.h"
 
@@ -40,12 +40,7 @@ uint8_t *encode_blob(uint8_t *plain)
 {
     uint8_t *blob = NULL;
     put_number(&blob, arrlenu(plain));
-    size_t start = arrlenu(blob);
-    uLongf size = compressBound(arrlenu(plain));
-    /* With room for the bound, only a lack of memory can make this fail. */
-    if (compress2(arraddnptr(blob, size), &size, plain, arrlenu(plain), Z_BEST_SPEED) != Z_OK)
-        abort();
-    arrsetlen(blob, start + size);
+    deflate_zlib(&blob, plain, arrlenu(plain));
     arrfree(plain);
     return blob;
 }

@@ -1,18 +1,12 @@
 /* The pprof format: a gzipped protocol buffer, with lines, inlined frames and thread labels. */
 #include <inttypes.h>
-#define ZLIB_CONST
-#include <zlib.h>
 
 #include "base/clock.h"
+#include "base/deflate.h"
 #include "base/memory.h"
 #include "base/text.h"
 #include "pprof.pb-c.h"
 #include "user/profiler/formats/profile_formats.h"
-
-enum {
-    GZIP_WINDOW = 16 + MAX_WBITS,
-    GZIP_MEMORY_LEVEL = 8,
-};
 
 /* An object's id is its place in the message's list, counted from 1. */
 struct builder {
@@ -184,26 +178,15 @@ static void build(struct builder *builder, const struct profile *profile)
         add_sample(builder, stack);
 }
 
-static void write_gzip(const uint8_t *bytes, size_t size, FILE *stream)
-{
-    z_stream zip = {.next_in = bytes, .avail_in = size};
-    if (deflateInit2(&zip, Z_DEFAULT_COMPRESSION, Z_DEFLATED, GZIP_WINDOW, GZIP_MEMORY_LEVEL,
-                     Z_DEFAULT_STRATEGY) != Z_OK)
-        abort(); /* out of memory */
-    zip.avail_out = deflateBound(&zip, size);
-    SCOPED_MEMORY uint8_t *packed = zip.next_out = memory_resize(NULL, zip.avail_out);
-    deflate(&zip, Z_FINISH);
-    fwrite(packed, 1, zip.total_out, stream);
-    deflateEnd(&zip);
-}
-
 void profile_write_pprof(const struct profile *profile, FILE *stream)
 {
     struct builder builder = {.message = PPROF__PROFILE__INIT};
     Pprof__Profile *message = &builder.message;
     build(&builder, profile);
     uint8_t *bytes = allocate(&builder, pprof__profile__get_packed_size(message), 1);
-    write_gzip(bytes, pprof__profile__pack(message, bytes), stream);
+    SCOPED_ARRAY uint8_t *packed = NULL;
+    deflate_gzip(&packed, bytes, pprof__profile__pack(message, bytes));
+    fwrite(packed, 1, arrlenu(packed), stream);
 
     arrfree(message->sample_types);
     arrfree(message->samples);
