@@ -50,6 +50,7 @@ def build_with_library(source, static=False):
     query = ["pkg-config", "--cflags", "--libs", *["--static"] * static, "covtrace"]
     flags = subprocess.check_output(query, env=environment, text=True)
     flags = flags.replace("-lcovtrace", "-l:libcovtrace.a") if static else flags
+    flags += f" {os.environ.get('TEST_CLIENT_FLAGS', '')}"
     output = Path(source.stem).resolve()
     toolchain = f"gcc -O2 -Wall -Wextra -Werror -Wl,-rpath,{BUILD / 'lib'} {flags}"
     subprocess.run(compile_command(source, toolchain, output), check=True)
