@@ -143,8 +143,12 @@ int on_mmap(struct bpf_raw_tracepoint_args *context)
         return 0;
 
     if (flags & MAP_ANONYMOUS) {
-        /* glibc reserves room first for a library that is aligned to more than a page. */
-        if (protection || flags != (MAP_PRIVATE | MAP_ANONYMOUS) || !is_in_loader(notice.address))
+        /*
+         * glibc reserves room first for a library that is aligned to more than a page. Later
+         * versions add MAP_DENYWRITE, which only loaders use.
+         */
+        if (protection || (flags & ~MAP_DENYWRITE) != (MAP_PRIVATE | MAP_ANONYMOUS) ||
+            !((flags & MAP_DENYWRITE) || is_in_loader(notice.address)))
             return 0;
     } else {
         struct file *file = file_of_descriptor(BPF_CORE_READ(registers, r8));
