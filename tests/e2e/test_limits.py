@@ -73,7 +73,9 @@ def test_a_debug_file_past_a_limit_is_named():
     assert "its debug file is over a limit: it is larger than 16 GiB" in message
 
 
-@pytest.mark.parametrize(("arguments", "limit"), [(["--patch", "large"], "256 MiB")])
+@pytest.mark.parametrize(
+    ("arguments", "limit"), [(["large"], "1024 MiB"), (["--patch", "large"], "256 MiB")]
+)
 def test_a_file_past_a_limit_is_not_read(arguments, limit):
     shop()
     Path("large").write_bytes(Path("covtrace.db").read_bytes())

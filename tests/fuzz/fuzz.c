@@ -4,6 +4,7 @@
 #include <sys/mman.h>
 
 #include "user/reports/formats.h"
+#include "user/reports/ranges.h"
 #include "user/store/schema.h"
 
 int fuzz_file(const uint8_t *data, size_t size)
@@ -49,6 +50,12 @@ void fuzz_check_layout(const struct layout *layout)
     array_each(point, layout->points)
         assert(point == layout->points ||
                (uint64_t)point[-1].address + point[-1].size <= point->address);
+}
+
+void fuzz_check_ranges(const struct line_range *ranges)
+{
+    array_each(range, ranges)
+        assert(range->first <= range->last && (range == ranges || range[-1].last < range->first));
 }
 
 void fuzz_write_reports(struct coverage *coverage)

@@ -10,6 +10,7 @@
 #include "symbolize/layout.h"
 
 struct coverage;
+struct line_range;
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size);
 
@@ -28,6 +29,9 @@ struct binary *fuzz_binary(const uint8_t *data, size_t size);
 
 /* Asserts that every index is in range, and that the points ascend. */
 void fuzz_check_layout(const struct layout *layout);
+
+/* Asserts that they ascend, and do not overlap. */
+void fuzz_check_ranges(const struct line_range *ranges);
 
 /* Writes every format. The files of the view are treated as missing, so none is opened. */
 void fuzz_write_reports(struct coverage *coverage);

@@ -24,12 +24,6 @@ static struct recording make_recording(void)
     return recording;
 }
 
-static void check_ascending(const struct line_range *ranges)
-{
-    array_each(range, ranges)
-        assert(range->first <= range->last && (range == ranges || range[-1].last < range->first));
-}
-
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
     SCOPED_DESCRIPTOR int descriptor = fuzz_file(data, size);
@@ -39,8 +33,8 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     if (patch_read(&patch, path, &error))
         return 0;
     array_each(file, patch) {
-        check_ascending(file->before.lines);
-        check_ascending(file->after.lines);
+        fuzz_check_ranges(file->before.lines);
+        fuzz_check_ranges(file->after.lines);
     }
     SCOPED(recording_deinit) struct recording recording = make_recording();
     for (int narrows = 0; narrows < 2; narrows++) {

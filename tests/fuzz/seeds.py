@@ -1,5 +1,7 @@
 """Makes the first inputs of a fuzz target. Usage: seeds.py TARGET FOLDER."""
 
+import functools
+import json
 import shutil
 import sqlite3
 import struct
@@ -9,7 +11,7 @@ import zlib
 from contextlib import closing
 from pathlib import Path
 
-from support import made_up, managed
+from support import excessive, made_up, managed
 from support.programs import FIXTURES, ROOT
 
 SEPARATOR = b"\n~~~\n"
@@ -58,8 +60,8 @@ def perf_map():
     )
 
 
-def compiled(compiler, source):
-    subprocess.run([*compiler.split(), *SMALL.split(), "-o", "subject", source], check=True)
+def compiled(compiler, path):
+    subprocess.run([*compiler.split(), *SMALL.split(), "-o", "subject", path], check=True)
     return Path("subject").read_bytes()
 
 
@@ -69,11 +71,14 @@ def plan():
         "gcc -O2 -fstack-protector-all",
         "gcc -O2 -gdwarf-4 -fno-asynchronous-unwind-tables",
         "gcc -O2 -s",
+        "gcc -O2 -gz",
         "clang -O2",
     ):
         yield compiled(compiler, SUBJECT)
     yield compiled("g++ -O2 -g1", FIXTURES / "throws.cpp")
     yield compiled("gcc -O2 -g1 -D_GNU_SOURCE", FIXTURES / "programs/jumps.c")
+    Path("go.s").write_text(excessive.MAIN + excessive.go_table(functions=2, name_length=4))
+    yield compiled("gcc", "go.s")
 
 
 unwind = stub = plan
@@ -87,6 +92,7 @@ def assembly():
     yield managed.build_dotnet("Plugin", "embedded").read_bytes()
     path = managed.build_mono("Counted")
     yield path.read_bytes() + SEPARATOR + Path(f"{path}.mdb").read_bytes()
+    yield min(managed.DOTNET_ROOT.glob("shared/*/*/System.Net.WebProxy.dll")).read_bytes()
 
 
 def nettrace():
@@ -105,6 +111,36 @@ def nettrace():
         stream += bytes(-len(stream) % 4) + block + b"\6"
     yield stream
     yield stream[:70] + SEPARATOR + stream[70:]
+
+
+def remote():
+    header = struct.pack("<8sQQIIII", b"covstub1", 0, 1, 256, 1, 52, 1)
+    place = struct.pack("<IIHH", 80, 72, 8, 1)
+    patch = struct.pack("<IBB5s5s", 72, 5, 0, b"older", b"newer")
+    frame = struct.pack("<16xQQQQ144x", 0, 81, 0, 0x002B000000000033)
+    yield header + place + patch + b"....newer..." + frame
+    yield struct.pack("<" + "HBBI" * 4, 0x20, 0, 0, 0, 0x15, 0, 1, 32, 6, 0, 0, 0, 0x16, 0, 0, 0)
+
+    module = struct.pack("<4s12xH14xQ16xH6xI12xQ16xQ8x", b"\x7fELF", 3, 64, 1, 2, 120, 48)
+    module += struct.pack("<6Q", 0x6FFFFEF5, 168, 6, 168, 5, 216)
+    gnu_hash = functools.reduce(lambda so_far, byte: so_far * 33 + byte, b"syscall", 5381)
+    module += struct.pack("<6I", 1, 1, 0, 0, 1, gnu_hash % 2**32)
+    yield module + struct.pack("<I2xHQQ", 0, 1, 4096, 0) + b"syscall\0"
+
+
+def pod():
+    uid = "0123abcd-0123-abcd-0123-0123456789ab"
+    yield f"0::/kubepods/pod{uid}/{'5f' * 32}\n".encode()
+    yield f"3 0 8:1 /pods/{uid}/containers/app/5f /dev/log rw\n".encode()
+    wishes = {"record": "true", "workload": "a", "modules": "b, c", "level": "line", "profile": "9"}
+    wishes = {f"covtrace/{name}": value for name, value in wishes.items()}
+    yield json.dumps({"labels": {"covtrace/record": "true"}, "annotations": wishes}).encode()
+
+
+def source():
+    marked = "a // LCOV_EXCL_LINE\n// GCOVR_EXCL_BR_START\nb\n// LCOV_EXCL_START\n// LCOV_EXCL_STOP"
+    for ending in ("\n", "\r\n", "\r"):
+        yield f"\ufeff{marked}".replace("\n", ending).encode()
 
 
 def protocol():

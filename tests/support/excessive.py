@@ -118,11 +118,16 @@ def shared_symbol_name():
     PROGRAM.write_bytes(content)
 
 
+def go_table(functions, name_length):
+    return f""".section .gopclntab, "a"
+0: .long 0xfffffffa, 0x08010000; .quad {functions}, 0, 1f - 0b, 0, 0, 2f - 0b, 3f - 0b
+1: .fill {name_length}, 1, 'x'; 2: .byte 0, 2, 1, 0
+3: {repeat(functions, ".quad 0, 4f - 3b")} 4: .quad 1; .long 0, 0, 0, 1, 1, 1, 0, 0
+"""
+
+
 def shared_go_name():
-    assemble(f""".section .gopclntab, "a"
-0: .long 0xfffffffa, 0x08010000; .quad {MANY}, 0, 1f - 0b, 0, 0, 2f - 0b, 3f - 0b
-1: .fill {LONG}, 1, 'x'; 2: .byte 0, 2, 1, 0
-3: {repeat(MANY, ".quad 0, 4f - 3b")} 4: .quad 1; .long 0, 0, 0, 1, 1, 1, 0, 0""")
+    assemble(go_table(MANY, LONG))
 
 
 def doubling_titles():

@@ -221,10 +221,8 @@ int store_read(struct recording *recording, const char *path, struct error *erro
     SCOPED_DESCRIPTOR int descriptor = invoker_open(path);
     SCOPED_MEMORY char *image =
         descriptor < 0 ? NULL : file_read(descriptor, STORE_FILE_LIMIT, &size);
-    if (!image && errno == EINVAL)
-        return fail(error, ERROR_BAD_INPUT, "cannot read %s: it is not a regular file", path);
     if (!image)
-        return fail_errno(error, "cannot read %s", path);
+        return file_explain(path, STORE_FILE_LIMIT, error);
     if (check_header(image, size, path, error))
         return -1;
 
