@@ -30,5 +30,6 @@ $(BUILD)/dotnet/lib/dotnet/dotnet:
 	micromamba create --yes --quiet --prefix $(abspath $(BUILD))/dotnet --channel conda-forge \
 		'dotnet-sdk=10' 'dotnet-aspnetcore=10'
 
-bench-dotnet: all ## measure an ASP.NET Core service before, during and after a recording
-	COVTRACE_BUILD=$(abspath $(BUILD)) PYTHONPATH=tests $(PYTHON) -B -P tests/bench/dotnet.py
+bench-dotnet: all ## time .NET launches and attaches, and a service's throughput; ONLY=waiting selects
+	COVTRACE_BUILD=$(abspath $(BUILD)) PYTHONPATH=tests:tests/bench $(PYTHON) -B -P \
+		tests/bench/dotnet.py $(ONLY)

@@ -29,6 +29,7 @@ def pytest_runtest_makereport():
 def in_scratch_folder(tmp_path, monkeypatch):
     """Each test runs in an empty folder, as the real user and with no debuginfod server."""
     monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("TEST_PROGRAMS", f"{tmp_path}.programs")
     monkeypatch.setenv("COVTRACE_PLAN_CACHE", "")
     for name in ("SUDO_UID", "SUDO_GID", "DEBUGINFOD_URLS"):
         monkeypatch.delenv(name, raising=False)

@@ -1,16 +1,19 @@
-"""Measures an ASP.NET Core service around recordings, for docs/performance.md."""
+"""What recording .NET costs: a service's throughput, and waiting. Arguments choose parts."""
 
 import functools
 import os
 import signal
 import statistics
+import subprocess
 import sys
-import tempfile
 import time
 from pathlib import Path
 
+from recording import run_parts, timed
+from support import managed
+from support.commands import covtrace
 from support.shop import Shop, requests_per_second
-from support.targets import Attachment, Target, spawning
+from support.targets import Attachment, Target
 
 ROUNDS = int(os.environ.get("ROUNDS", 40))
 WARM_UP, SLICE = 12, 0.25
@@ -41,23 +44,53 @@ def compare(spawn, label, shop, twin):
     print(f"| {label} | {rate:,.0f} | {shares[0]:.1%} | {shares[1]:.1%} |", flush=True)
 
 
-def main():
+def throughput(spawn):
     print(
         "| Service | Requests a second | Of the twin's | For each CPU second |\n|---|--:|--:|--:|"
     )
-    with spawning() as spawn, tempfile.TemporaryDirectory() as folder:
-        os.chdir(folder)
-        shop, twin = (Shop(functools.partial(Target, spawn)) for _ in range(2))
-        requests_per_second(twin.load(spawn, "cart", WARM_UP))
-        compare(spawn, "before", shop, twin)
-        for options in ([], ["--branches", "--counts"]):
-            began = time.monotonic()
-            recording = Attachment(spawn, shop.pid, *options)
-            print(f"the attach took {time.monotonic() - began:.2f} s", file=sys.stderr)
-            compare(spawn, f"recorded {' '.join(options)}".strip(), shop, twin)
-            recording.stop()
-            compare(spawn, "afterwards", shop, twin)
+    shop, twin = (Shop(functools.partial(Target, spawn)) for _ in range(2))
+    requests_per_second(twin.load(spawn, "cart", WARM_UP))
+    compare(spawn, "before", shop, twin)
+    for options in ([], ["--branches", "--counts"]):
+        began = time.monotonic()
+        recording = Attachment(spawn, shop.pid, *options)
+        print(f"the attach took {time.monotonic() - began:.2f} s", file=sys.stderr)
+        compare(spawn, f"recorded {' '.join(options)}".strip(), shop, twin)
+        recording.stop()
+        compare(spawn, "afterwards", shop, twin)
+
+
+def time_program(spawn, label, command, start, text="", options=()):
+    """`start` gives a new process that waits for its input."""
+
+    def attach():
+        process, began = start(), time.perf_counter()
+        recording = Attachment(spawn, process.pid, *options)
+        seconds = time.perf_counter() - began
+        recording.stop()
+        os.kill(process.pid, signal.SIGKILL)
+        return seconds
+
+    works = [
+        lambda: subprocess.run(command, input=text, text=True, capture_output=True, check=True),
+        lambda: covtrace(*options, "--", *command, input=text),
+        lambda: covtrace("report", "--format", "html"),
+    ]
+    measures = [*(functools.partial(timed, work) for work in works), attach]
+    medians = [statistics.median(measure() for _ in range(3)) for measure in measures]
+    print(f"| {label} |", *(f"{seconds:.2f} s |" for seconds in medians))
+
+
+def waiting(spawn):
+    print("| Program | Untraced | Launched | HTML report | Attach |\n|---|--:|--:|--:|--:|")
+    for name in ("Worker", "Service"):
+        command = [managed.DOTNET, managed.build_dotnet(name)]
+        time_program(spawn, name, command, functools.partial(Target, spawn, *command))
+    command = managed.csc_command("-", "Features.dll", "-optimize+")
+    source = (managed.SOURCES / "Features.cs").read_text()
+    start = functools.partial(managed.start_compiler, spawn, command)
+    time_program(spawn, "csc", command, start, source, managed.COMPILER_MODULES)
 
 
 if __name__ == "__main__":
-    main()
+    run_parts([waiting, throughput])

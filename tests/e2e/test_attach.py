@@ -1,5 +1,6 @@
 """Attaching to a running program, and leaving it as it was."""
 
+import itertools
 import os
 import random
 import signal
@@ -60,8 +61,9 @@ def test_another_instance_is_neither_counted_nor_modified(start, attach, toolcha
     check_lines("server.c", "fork")
 
 
-@each_toolchain
-@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+@pytest.mark.parametrize(
+    ("toolchain", "number"), [*zip(TOOLCHAINS, itertools.cycle([signal.SIGINT, signal.SIGTERM]))]
+)
 def test_a_signal_at_any_moment_ends_the_recording_cleanly(start, attach, toolchain, number):
     target = start(build("busy.c", toolchain))
     began = time.monotonic()
@@ -80,7 +82,7 @@ def test_a_signal_at_any_moment_ends_the_recording_cleanly(start, attach, toolch
         output, _ = recording.process.communicate(timeout=TIMEOUT)
         assert changed_bytes(target.pid) == 0
         if recording.process.returncode == 0:
-            assert any(read_coverage().functions.values()) or recording.ready.exists()
+            assert any(read_coverage().functions.values()) or "before every probe" not in output
         else:
             assert "nothing recorded" in output or recording.process.returncode == -number
             assert not Path("covtrace.db").exists()

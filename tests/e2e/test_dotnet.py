@@ -1,6 +1,5 @@
 """Coverage of .NET programs, attached and launched."""
 
-import contextlib
 import functools
 import os
 import re
@@ -13,6 +12,7 @@ import pytest
 from support.commands import covtrace, wait_until
 from support.coverage import check_lines, read_coverage
 from support.managed import (
+    COMPILER_MODULES,
     DOTNET,
     DOTNET_ROOT,
     SOURCES,
@@ -24,6 +24,7 @@ from support.managed import (
     function_states,
     needs_dotnet,
     reported_counts,
+    start_compiler,
 )
 from support.programs import COVTRACE
 
@@ -230,17 +231,6 @@ def test_a_script_s_runtimes_share_one_recording():
     check_lines(WORKER, {"first", "second"})
 
 
-def is_reading_input(pid):
-    """Whether one of its threads waits in read() on the pipe that is its standard input."""
-    process = Path(f"/proc/{pid}")
-    for thread in (process / "task").iterdir():
-        with contextlib.suppress(OSError, ValueError):
-            number, descriptor = (thread / "syscall").read_text().split()[:2]
-            if number == "0" and (process / f"fd/{int(descriptor, 16)}").samefile(process / "fd/0"):
-                return True
-    return False
-
-
 @pytest.mark.parametrize("how", ["launched", "attached"])
 def test_the_compiler_emits_the_same_bytes_with_all_its_methods_rewritten(spawn, attach, how):
     source = (SOURCES / "Features.cs").read_text()
@@ -248,13 +238,12 @@ def test_the_compiler_emits_the_same_bytes_with_all_its_methods_rewritten(spawn,
     subprocess.run(command, input=source, text=True, check=True)
     untraced = Path("Features.dll").read_bytes()
     os.unlink("Features.dll")
-    options = ["--level", "function", "--module", "csc.dll", "--module", "Microsoft.CodeAnalysis*"]
+    options = ["--level", "function", *COMPILER_MODULES]
     if how == "launched":
         summary = covtrace(*options, "--", *command, input=source).stderr
         assert "nobserved" not in summary
     else:
-        compiler = spawn(*command, stdin=subprocess.PIPE, text=True)
-        wait_until(lambda: is_reading_input(compiler.pid), "the compiler to want its source")
+        compiler = start_compiler(spawn, command)
         recording = attach(compiler.pid, *options, "--counts")
         compiler.communicate(source)
         summary = recording.wait()

@@ -7,7 +7,6 @@ import shutil
 import signal
 import subprocess
 import time
-from contextlib import contextmanager
 from pathlib import Path
 
 import pytest
@@ -15,7 +14,7 @@ from support.commands import TIMEOUT, covtrace, wait_until
 from support.coverage import check_lines, read_coverage
 from support.made_up import Function, record
 from support.programs import COVTRACE, build
-from support.targets import changed_bytes, has_exited, keepers_of
+from support.targets import changed_bytes, frozen, has_exited, keepers_of
 
 pytestmark = pytest.mark.root
 
@@ -26,21 +25,10 @@ def state_of(pid):
     return Path(f"/proc/{pid}/stat").read_text().rpartition(") ")[2][0]
 
 
-@contextmanager
-def stopped(pid):
-    os.kill(pid, signal.SIGSTOP)
-    try:
-        threads = os.listdir(f"/proc/{pid}/task")
-        wait_until(lambda: all(state_of(thread) == "T" for thread in threads), "the stop")
-        yield
-    finally:
-        os.kill(pid, signal.SIGCONT)
-
-
 def test_a_suspended_covtrace_does_not_keep_its_target_stopped(start, attach):
     target = start(build("mishaps.c"))
     recording = attach(target.pid, "--timeout", "2s")
-    with stopped(recording.process.pid):
+    with frozen(recording.process.pid):
         assert target.ask("load") == "ok"
         wait_until(lambda: changed_bytes(target.pid) == 0, "the target's own code")
     target.finish()
@@ -80,7 +68,7 @@ def test_a_child_that_drops_its_probes_and_exits_is_noticed(start, attach):
 def test_notices_that_are_lost_are_counted(start, attach, storm):
     target = start(build("mishaps.c"))
     recording = attach(target.pid)
-    with stopped(*keepers_of(target.pid)):
+    with frozen(*keepers_of(target.pid)):
         target.ask(storm)
     assert f"{storm} came faster than they could be followed" in recording.stop()
     assert read_coverage().functions.get("never") is (False if storm == "signals" else None)

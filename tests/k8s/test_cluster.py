@@ -11,7 +11,7 @@ import urllib.parse
 from pathlib import Path
 
 import pytest
-from support.agents import eventually, frozen, http_get
+from support.agents import eventually, http_get
 from support.cluster import (
     Cluster,
     apply,
@@ -27,7 +27,7 @@ from support.commands import covtrace
 from support.coverage import check_lines, expectations, read_coverage
 from support.gaps import Period
 from support.programs import ROOT
-from support.targets import changed_bytes
+from support.targets import changed_bytes, frozen
 
 DEPLOY = ROOT / "deploy"
 VOLUME = Path("/run/recordings")

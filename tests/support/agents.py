@@ -15,7 +15,7 @@ from support.commands import TIMEOUT, wait_until
 from support.containers import OWN_PIDS, make_image
 from support.ports import ReservedPort
 from support.programs import COVTRACE, build
-from support.targets import PIPES, Target, children_of, suspend, thread_states
+from support.targets import PIPES, Target, children_of, frozen, thread_states
 
 TOKEN = "a-token-for-the-tests"
 POD_UID = "0a1b2c3d-0000-4000-8000-123456789abc"
@@ -28,15 +28,6 @@ def eventually(condition, what):
         assert time.monotonic() < deadline, f"timed out waiting for {what}"
         time.sleep(0.2)
     return result
-
-
-@contextlib.contextmanager
-def frozen(pid):
-    suspend(pid)
-    try:
-        yield
-    finally:
-        os.kill(pid, signal.SIGCONT)
 
 
 def http_get(host, port, path, headers=(), method="GET"):

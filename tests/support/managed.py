@@ -1,5 +1,6 @@
 """Builds the fixtures under tests/fixtures/managed for .NET and Mono, and reads what they state."""
 
+import contextlib
 import fcntl
 import hashlib
 import json
@@ -11,7 +12,7 @@ from pathlib import Path
 
 import pytest
 
-from support.commands import covtrace
+from support.commands import covtrace, wait_until
 from support.containers import make_image
 from support.counts import read_file
 from support.programs import BUILD, FIXTURES
@@ -19,6 +20,7 @@ from support.programs import BUILD, FIXTURES
 SOURCES = FIXTURES / "managed"
 DOTNET_ROOT = (BUILD / "dotnet" / "lib" / "dotnet").resolve()
 DOTNET = DOTNET_ROOT / "dotnet"
+COMPILER_MODULES = ["--module", "csc.dll", "--module", "Microsoft.CodeAnalysis*"]
 
 needs_dotnet = pytest.mark.skipif(not DOTNET.exists(), reason="needs .NET: run make runtimes")
 needs_mono = pytest.mark.skipif(not shutil.which("mcs"), reason="needs Mono: run make runtimes")
@@ -44,6 +46,24 @@ def csc_command(source, output, *flags, framework="Microsoft.NETCore.App"):
     ]
     common = ["-nologo", "-noconfig", "-deterministic", "-unsafe", "-warn:0"]
     return [DOTNET, compiler(), *common, *flags, *references, f"-out:{output}", source]
+
+
+def is_reading_input(pid):
+    """Whether one of its threads waits in read() on the pipe that is its standard input."""
+    process = Path(f"/proc/{pid}")
+    for thread in (process / "task").iterdir():
+        with contextlib.suppress(OSError, ValueError):
+            number, descriptor = (thread / "syscall").read_text().split()[:2]
+            if number == "0" and (process / f"fd/{int(descriptor, 16)}").samefile(process / "fd/0"):
+                return True
+    return False
+
+
+def start_compiler(spawn, command):
+    """Returns the compiler once it waits for a source on its standard input."""
+    process = spawn(*command, stdin=subprocess.PIPE, text=True)
+    wait_until(lambda: is_reading_input(process.pid), "the compiler to want its source")
+    return process
 
 
 def once(source, variant, name, make):

@@ -3,6 +3,7 @@
 import fcntl
 import hashlib
 import os
+import shutil
 import subprocess
 from pathlib import Path
 
@@ -27,6 +28,20 @@ def compile_command(source, toolchain, output):
     return [compiler, "-g", "-D_GNU_SOURCE", "-pthread", "-o", output, source, *flags]
 
 
+def own_copy(program):
+    """
+    Probes on a file reach every process that starts from it, and outlast covtrace for a moment. So
+    each test runs a copy of its own, in the folder that conftest.py names.
+    """
+    if not (folder := os.environ.get("TEST_PROGRAMS")):
+        return program
+    copy = Path(folder, program.parent.name, program.name)
+    if not copy.exists():
+        copy.parent.mkdir(parents=True, exist_ok=True)
+        shutil.copy(program, copy)
+    return copy
+
+
 def build(name, toolchain="gcc -O2"):
     """Returns the program made from fixtures/NAME by `toolchain`, a compiler and its flags."""
     source = FIXTURES / name
@@ -41,7 +56,7 @@ def build(name, toolchain="gcc -O2"):
         if not output.exists():
             environment = {**os.environ, "GOCACHE": str(BUILD / "fixtures" / "go-cache")}
             subprocess.run(compile_command(source, toolchain, output), check=True, env=environment)
-    return output
+    return own_copy(output)
 
 
 def build_with_library(source, static=False):

@@ -130,6 +130,15 @@ def suspend(pid):
     wait_until(lambda: thread_states(pid) == {"T"}, "the process to stop")
 
 
+@contextmanager
+def frozen(pid):
+    suspend(pid)
+    try:
+        yield
+    finally:
+        os.kill(pid, signal.SIGCONT)
+
+
 def keepers_of(pid):
     """The keeper processes of the recordings attached to `pid`, by the command line they keep."""
     keepers = []
