@@ -4,12 +4,15 @@
 
 /* Two links on one site run within this time of each other. */
 #define SAME_TRAP_NS 20000
+#define RETIRE_RING_SIZE (1 << 19)
+/* Waking the retire thread costs the target as much as this many traps. */
+#define NEEDLESS_TRAP_LIMIT 8
 
 char LICENSE[] SEC("license") = "GPL";
 
 struct {
     __uint(type, BPF_MAP_TYPE_RINGBUF);
-    __uint(max_entries, 1 << 19);
+    __uint(max_entries, RETIRE_RING_SIZE);
 } retires SEC(".maps");
 
 struct {
@@ -41,7 +44,9 @@ struct follower {
 } after_link SEC(".maps"), after_perf SEC(".maps");
 
 const volatile __u32 buffer_version = HIT_BUFFER_VERSION;
-__s64 entries_left; /* in this second; the keeper refills it */
+__s64 entries_left;  /* in this second; the keeper refills it */
+__u32 retirer_dozes; /* it will look at its ring within milliseconds, woken or not */
+__u32 needless_traps;
 
 static __always_inline struct slot *slot_at(__u32 index)
 {
@@ -50,11 +55,17 @@ static __always_inline struct slot *slot_at(__u32 index)
     return slots ? slots + index % SLOTS_PER_PAGE : NULL;
 }
 
+/* Most blocks do not run again soon, so their requests gather until some of them do. */
 static __always_inline void ask_to_retire(struct pt_regs *registers, struct slot *slot, __u32 index,
-                                          bool stranger)
+                                          bool stranger, bool is_urgent)
 {
-    if (slot->pending)
+    bool has_room = bpf_ringbuf_query(&retires, BPF_RB_AVAIL_DATA) < RETIRE_RING_SIZE / 4;
+    if (slot->pending) {
+        __u32 bell = 0;
+        if (has_room && (is_urgent || ++needless_traps % NEEDLESS_TRAP_LIMIT == 0))
+            bpf_ringbuf_output(&retires, &bell, sizeof(bell), BPF_RB_FORCE_WAKEUP);
         return;
+    }
     struct task_struct *task = (void *)bpf_get_current_task();
     __u32 parent = local_process_id(BPF_CORE_READ(task, real_parent));
     struct retire_request request = {
@@ -65,7 +76,9 @@ static __always_inline void ask_to_retire(struct pt_regs *registers, struct slot
         .parent = bpf_map_lookup_elem(&members, &parent) ? parent : 0,
     };
     slot->pending = 1;
-    if (bpf_ringbuf_output(&retires, &request, sizeof(request), BPF_RB_FORCE_WAKEUP)) {
+    bool can_wait = retirer_dozes && has_room && !is_urgent;
+    if (bpf_ringbuf_output(&retires, &request, sizeof(request),
+                           can_wait ? BPF_RB_NO_WAKEUP : BPF_RB_FORCE_WAKEUP)) {
         slot->pending = 0;
         COUNT(dropped_retires);
     }
@@ -120,20 +133,22 @@ static __always_inline int on_trap(struct pt_regs *registers, __u32 index, __u32
     const __u32 *flags = bpf_map_lookup_elem(&members, &pid);
     if (!flags || (*flags & MEMBER_IGNORED)) {
         if (!flags || !(*flags & MEMBER_SHARES_MEMORY))
-            ask_to_retire(registers, slot, index, true);
+            ask_to_retire(registers, slot, index, true, !slot->pending);
         return 0;
     }
     if (slot->role == ROLE_PLAIN && slot->hit) {
-        ask_to_retire(registers, slot, index, false);
+        ask_to_retire(registers, slot, index, false, false);
         return 0;
     }
 
     __u64 now = bpf_ktime_get_ns(), thread = bpf_get_current_pid_tgid();
     bool is_repeat = slot->role != ROLE_PLAIN && trap->slot == index && trap->link != link &&
                      trap->thread == thread && now - trap->time < SAME_TRAP_NS;
-    if (!(is_repeat && follower == &after_perf) &&
-        tally_trap(registers, index, link & LINK_OF_FILE) && slot->role == ROLE_TALLIED)
-        ask_to_retire(registers, slot, index, false);
+    enum tally_news news = is_repeat && follower == &after_perf
+                               ? TALLY_NO_NEWS
+                               : tally_trap(registers, index, link & LINK_OF_FILE);
+    if (news && slot->role == ROLE_TALLIED)
+        ask_to_retire(registers, slot, index, false, news == TALLY_IS_DUE);
     if (is_repeat)
         return 0;
     *trap = (struct trap_context){
@@ -148,7 +163,7 @@ static __always_inline int on_trap(struct pt_regs *registers, __u32 index, __u32
     if (slot->role >= ROLE_ENTRY)
         trap->entry = report_entry(slot, pid, trap);
     if (slot->role == ROLE_PLAIN || slot->role == ROLE_ENTRY_PAUSED)
-        ask_to_retire(registers, slot, index, false);
+        ask_to_retire(registers, slot, index, false, false);
     if (trap->first_hit || trap->entry)
         bpf_tail_call(registers, follower, 0);
     return 0;

@@ -96,14 +96,23 @@ static __always_inline bool is_on_duty(const struct slot_tally *tally, __u32 ind
     return counts;
 }
 
-/* Returns whether the keeper should have a look at the site. */
-static __always_inline bool tally_trap(struct pt_regs *registers, __u32 index, bool is_file_link)
+/* Why the keeper should have a look at the site. */
+enum tally_news {
+    TALLY_NO_NEWS,
+    TALLY_NEW_OUTCOME,
+    TALLY_IS_DUE,
+};
+
+static __always_inline enum tally_news tally_trap(struct pt_regs *registers, __u32 index,
+                                                  bool is_file_link)
 {
     struct slot_tally *tally = first_tally_page ? tally_at(index) : NULL;
     if (!tally || !is_on_duty(tally, index, is_file_link))
-        return false;
+        return TALLY_NO_NEWS;
     bool is_due = (__sync_fetch_and_add(&tally->count, 1) + 1) % TALLY_STRIDE == 0;
-    return (tally->outcome_count && count_outcome(tally->first_outcome, tally->outcome_count,
-                                                  select_key(registers, tally->selector))) ||
-           is_due;
+    bool is_new = tally->outcome_count && count_outcome(tally->first_outcome, tally->outcome_count,
+                                                        select_key(registers, tally->selector));
+    if (is_due)
+        return TALLY_IS_DUE;
+    return is_new ? TALLY_NEW_OUTCOME : TALLY_NO_NEWS;
 }

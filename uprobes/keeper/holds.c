@@ -142,7 +142,7 @@ static void *catch_threads(void *argument)
     struct catcher *catcher = argument;
     struct notice notice;
     while (!take_notice(catcher->holds, &notice))
-        bell_wait(catcher->bell);
+        bell_wait(catcher->bell, -1);
     if (notice.kind == NOTICE_EXIT)
         audit_exit(catcher, &notice);
     else

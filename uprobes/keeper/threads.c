@@ -45,7 +45,7 @@ int bell_open(int ring)
     return epoll_ctl(bell, EPOLL_CTL_ADD, ring, &event) ? -1 : take(bell, -1);
 }
 
-void bell_wait(int bell)
+void bell_wait(int bell, int timeout_ms)
 {
-    epoll_wait(bell, &(struct epoll_event){0}, 1, -1);
+    epoll_wait(bell, &(struct epoll_event){0}, 1, timeout_ms);
 }

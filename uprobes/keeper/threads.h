@@ -15,4 +15,4 @@ void thread_make_ordinary(void);
  * also reports a record that is half written, and the thread would spin over the preempted writer.
  */
 int bell_open(int ring);
-void bell_wait(int bell);
+void bell_wait(int bell, int timeout_ms); /* -1 for none */
