@@ -18,6 +18,8 @@
 #include "uprobes/keeper/threads.h"
 #include "uprobes/remote/thread.h"
 
+#define EXIT_PATIENCE (30 * MILLISECOND) /* of the 50 for which a thread spins */
+
 enum {
     LOADER_STEP_LIMIT = 256,
     LONGEST_INSTRUCTION = 15,
@@ -113,7 +115,7 @@ static void audit_exit(struct catcher *catcher, const struct notice *notice)
 {
     struct keeper *keeper = catcher->holds->keeper;
     thread_start_detached(catch_threads, catcher);
-    if (lock_within(keeper, 5 * MILLISECOND)) {
+    if (lock_within(keeper, EXIT_PATIENCE)) {
         arrival_handle(keeper, &(struct catch){.notice = *notice, .in_time = true});
         pthread_mutex_unlock(&keeper->lock);
     }

@@ -6,7 +6,6 @@
 
 #include "symbolize/process.h"
 #include "user/recorder/recorder.h"
-#include "user/reports/summary.h"
 #include "user/runtimes/runtimes.h"
 
 #define MARK_TIMEOUT (20 * SECOND)
@@ -140,12 +139,4 @@ int covtrace_snapshot(struct covtrace *recording, const char *path, struct covtr
     hits_save_open_span(recording);
     saving_refresh(recording);
     return store_writer_copy(recording->writer, &recording->recording, path, error_of(error));
-}
-
-void covtrace_print_summary(struct covtrace *recording, FILE *stream)
-{
-    LOCK_RECORDER(recording);
-    if (recording->phase == COVTRACE_RECORDING)
-        saving_refresh(recording);
-    summary_print(stream, &recording->recording);
 }

@@ -149,6 +149,13 @@ void tracking_list_left_out(struct covtrace *recorder, const char *path);
 void tracking_note_left_out(struct covtrace *recorder);
 struct watched *tracking_find_slot(const struct covtrace *recorder, uint32_t slot);
 
+/* sites.c: sites_assign needs the lock. */
+void sites_list(struct watched *watched, const struct settings *settings,
+                const struct binary *binary, const struct plan *plan);
+int sites_check_room(const struct covtrace *recorder, const struct watched *watched,
+                     const struct plan *plan, const char *path, struct error *error);
+void sites_assign(struct covtrace *recorder, struct watched *watched, struct plan *plan);
+
 /* Whether there is anything to store. Of a pool's plans, none is watched until a process is. */
 static inline bool recorder_has_modules(const struct covtrace *recorder)
 {
