@@ -12,7 +12,7 @@ bench-counts: all ## time --counts and --branches beside native runs, gcov and b
 		tests/bench/counts.py $(ONLY)
 
 .PHONY: bench-wide
-bench-wide: all ## time every way to record, on programs of many sizes; ONLY='go counts' selects
+bench-wide: all ## time every way to record and report, on programs of many sizes; ONLY='go counts' selects
 	mk/install-packages python3.11-dbg procps cargo librust-cbindgen+clap-dev
 	COVTRACE_BUILD=$(abspath $(BUILD)) PYTHONPATH=tests:tests/bench $(PYTHON) -B -P \
 		tests/bench/wide.py $(ONLY)

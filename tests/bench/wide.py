@@ -1,12 +1,15 @@
-"""Every way to record, on programs of many sizes. Arguments choose subjects and ways."""
+"""Every way to record and to report, on programs of many sizes. Arguments choose among both."""
 
+import json
 import os
 import subprocess
 import sys
 import tempfile
+from pathlib import Path
 from statistics import median
 
 from recording import ROUNDS, peak_megabytes, timed, wait_for_keepers
+from reports import measure as measure_report
 from subjects import SUBJECTS
 from support.programs import COVTRACE, ROOT, build_with_library
 
@@ -16,6 +19,13 @@ WAYS = {
     "branches": ["--branches"],
     "counts": ["--counts"],
     "stacks": ["--stacks"],
+}
+FORMATS = "table functions source never-run html markdown json lcov cobertura opencover sonar drcov"
+REPORTS = {
+    **{f"as-{name}": ["report", "--format", name, "-o", "out.html"] for name in FORMATS.split()},
+    "merge": ["merge", "-o", "merged.db", "covtrace.db", "covtrace.db"],
+    "diff": ["diff", "covtrace.db", "covtrace.db"],
+    "patch": ["report", "--patch", "change.diff"],
 }
 
 
@@ -46,6 +56,25 @@ def measure(command):
     return f"{median(times):7.3f} s {memory:6.0f} MB"
 
 
+def write_patch():
+    """A change to every tenth line of the recorded code."""
+    run([COVTRACE, "report", "--format", "json", "-o", "report.json"])
+    with open("change.diff", "w") as patch:
+        for file in json.loads(Path("report.json").read_text())["files"]:
+            patch.write(f"--- {file['path']}\n+++ {file['path']}\n")
+            for line in file["lines"][::10]:
+                patch.write(f"@@ -{line['line']} +{line['line']} @@\n-old\n+new\n")
+
+
+def time_reports(name, record, jobs):
+    run(record)
+    wait_for_keepers()
+    write_patch()
+    for job in jobs:
+        seconds, megabytes = measure_report(COVTRACE, *REPORTS[job], rounds=ROUNDS)
+        print(f"{name:8} {job:12} {seconds:7.3f} s {megabytes:6.0f} MB", flush=True)
+
+
 def chosen(names):
     return [name for name in names if name in sys.argv[1:]] or list(names)
 
@@ -55,8 +84,11 @@ def main():
         with tempfile.TemporaryDirectory() as folder:
             os.chdir(folder)
             lines = commands(SUBJECTS[name]())
-            for way in chosen(lines):
-                print(f"{name:8} {way:10} {measure(lines[way])}", flush=True)
+            ways = chosen([*lines, *REPORTS])
+            for way in (way for way in ways if way in lines):
+                print(f"{name:8} {way:12} {measure(lines[way])}", flush=True)
+            if jobs := [way for way in ways if way in REPORTS]:
+                time_reports(name, lines["lines"], jobs)
 
 
 if __name__ == "__main__":
