@@ -92,6 +92,21 @@ static void checkpoints_leave_the_old_file_until_the_finish(UNUSED_STATE)
     assert_int_not_equal(access(partial, F_OK), 0);
 }
 
+static void a_checkpoint_replaces_a_link_that_has_its_name(UNUSED_STATE)
+{
+    struct recording recording = {0};
+    struct error error;
+    assert_int_equal(store_write(&recording, scratch_path(), &error), 0);
+    SCOPED_MEMORY char *partial = string_format("%s.partial", scratch_path());
+    assert_int_equal(symlink("/dev/null", partial), 0);
+    struct store_writer *writer;
+    assert_int_equal(store_writer_open(&writer, scratch_path(), &error), 0);
+    assert_int_equal(store_writer_checkpoint(writer, &recording, &error), 0);
+    store_writer_close(writer);
+    assert_stored(partial, false, "");
+    unlink(partial);
+}
+
 static void spans_agree_with_a_plain_table(UNUSED_STATE)
 {
     enum {
@@ -182,6 +197,7 @@ int main(void)
         cmocka_unit_test(a_recording_comes_back_the_same),
         cmocka_unit_test(extreme_points_come_back_the_same),
         cmocka_unit_test(checkpoints_leave_the_old_file_until_the_finish),
+        cmocka_unit_test(a_checkpoint_replaces_a_link_that_has_its_name),
         cmocka_unit_test(spans_agree_with_a_plain_table),
         cmocka_unit_test(a_damaged_blob_is_refused_or_reported_on_safely),
     };

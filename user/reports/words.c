@@ -70,8 +70,6 @@ struct phrase phrase_count(size_t count, const char *noun)
 
 struct phrase phrase_runs(uint64_t count, const char *noun)
 {
-    if (count == COUNT_UNKNOWN)
-        return (struct phrase){""};
     return phrase("%s%s", count_is_bound(count) ? "at least " : "",
                   phrase_count(count_value(count), noun).text);
 }

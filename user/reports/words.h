@@ -22,7 +22,7 @@ struct phrase phrase_percent(struct tally tally);
 /* "1 line", "2 lines". */
 struct phrase phrase_count(size_t count, const char *noun);
 
-/* "1 call", "at least 7 calls", or nothing for what was not counted. */
+/* "1 call", "at least 7 calls". */
 struct phrase phrase_runs(uint64_t count, const char *noun);
 
 /* "2 lines, 1 function", "3 branches", or all of them. `last` is the last separator. */
