@@ -22,7 +22,8 @@ $(BUILD)/lib/libcovtrace.so: $(BUILD)/lib/covtrace.o
 	ln -sf $(SONAME) $@
 
 # Paths are relative to the file, so it is right in build/ and wherever it is installed.
-$(BUILD)/lib/pkgconfig/covtrace.pc: include/covtrace.pc.in include/covtrace.h mk/library.mk | $$(AFTER_DEPS)
+$(BUILD)/lib/pkgconfig/covtrace.pc: include/covtrace.pc.in include/covtrace.h mk/library.mk \
+		Makefile | $$(AFTER_DEPS)
 	@mkdir -p $(@D)
 	install -D -m 644 include/covtrace.h $(BUILD)/include/covtrace.h
 	sed 's/@VERSION@/$(VERSION)/; s/@LIBRARIES@/$(filter -l%,$(filter-out -liberty,$(LDLIBS)))/' $< > $@
