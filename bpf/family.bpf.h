@@ -201,17 +201,24 @@ int on_process_exit(void)
                     (BPF_CORE_READ(task, signal, flags) & SIGNAL_GROUP_EXIT);
     struct notice notice = {0};
     __u32 *flags = is_last || is_dying ? begin_notice(&notice, NOTICE_EXIT) : NULL;
-    if (!flags)
+    /* The keeper forgets a process at the news of its end, so that news waits for the audit. */
+    if (!flags || (notice.flags & MEMBER_IN_LAST_AUDIT))
         return 0;
-    *flags |= is_dying ? MEMBER_DYING : 0;
     __u64 age = notice.time - BPF_CORE_READ(task, group_leader, start_time);
     bool is_audited = !(notice.flags & (MEMBER_DYING | MEMBER_IGNORED | MEMBER_STARTING)) &&
                       ((notice.flags & MEMBER_AUDIT_AT_EXIT) || age > AUDIT_AGE_NS);
     bool ends = is_last || pooled;
+    if (is_dying)
+        *flags |= MEMBER_DYING | (is_audited && !ends ? MEMBER_IN_LAST_AUDIT : 0);
     if (ends && bpf_map_delete_elem(&members, &notice.pid))
         return 0;
     if (is_audited && BPF_CORE_READ(task, mm))
         hold(&notice, false);
+    if (is_audited && !ends && (flags = bpf_map_lookup_elem(&members, &notice.pid))) {
+        __sync_fetch_and_and(flags, ~MEMBER_IN_LAST_AUDIT);
+        ends = !BPF_CORE_READ(task, signal, live.counter) &&
+               bpf_map_delete_elem(&members, &notice.pid) == 0;
+    }
     if (ends)
         post_notice(&notice);
     return 0;

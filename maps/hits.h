@@ -52,8 +52,9 @@ enum member_flags {
     MEMBER_SHARES_MEMORY = 2, /* with its parent, as after vfork */
     MEMBER_STARTING = 4,      /* a launched command or an added process, before its exec */
     MEMBER_AUDIT_AT_EXIT = 8,
-    MEMBER_AUXILIARY = 16, /* starting, and its program is not a target */
-    MEMBER_DYING = 32,     /* its main thread has left, and the others are about to */
+    MEMBER_AUXILIARY = 16,     /* starting, and its program is not a target */
+    MEMBER_DYING = 32,         /* its main thread has left, and the others are about to */
+    MEMBER_IN_LAST_AUDIT = 64, /* its main thread is held on its way out, and tells of the end */
 };
 
 struct retire_request {
