@@ -51,7 +51,8 @@ static __always_inline void describe(struct stack_record *record, struct task_st
 /* User space reads the ring at its own pace, and is woken only when it has something to do. */
 static __always_inline void send(struct stack_record *record, __u64 size, bool urgent)
 {
-    urgent |= bpf_ringbuf_query(&records, BPF_RB_AVAIL_DATA) > STACK_RING_SIZE / 4;
+    urgent |= bpf_ringbuf_query(&records, BPF_RB_AVAIL_DATA) >
+              bpf_ringbuf_query(&records, BPF_RB_RING_SIZE) / 4;
     if (bpf_ringbuf_output(&records, record, size, urgent ? BPF_RB_FORCE_WAKEUP : BPF_RB_NO_WAKEUP))
         __sync_fetch_and_add(&dropped, 1);
 }

@@ -35,4 +35,6 @@ test-k8s: cluster-tools ## test the chart and the sidecar on a Kubernetes node i
 
 bench-k8s: cluster-tools ## measure the agent with 50 processes, and through 500 restarts
 	COVTRACE_BUILD=$(abspath $(BUILD)) PYTHONPATH=tests $(PYTHON) -Bc 'import support.debian as d; d.redis()'
-	SANDBOX_SECONDS=2400 TEST_TIMEOUT=300 $(IN_SANDBOX) env PYTHONPATH=tests $(PYTHON) -B -P tests/bench/agent.py $(ONLY)
+	SANDBOX_SECONDS=2400 TEST_TIMEOUT=300 $(IN_SANDBOX) env PYTHONPATH=tests \
+		$(foreach name,WINDOW RESTARTS,$(if $($(name)),$(name)=$($(name)))) \
+		$(PYTHON) -B -P tests/bench/agent.py $(ONLY)

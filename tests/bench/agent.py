@@ -19,9 +19,14 @@ from support.commands import covtrace
 from support.programs import COVTRACE
 from support.targets import children_of
 
-PROCESSES, RESTARTS, SETTLING, WINDOW, SCRAPE_INTERVAL = 50, 500, 45, 120, 15
+PROCESSES, SETTLING, SCRAPE_INTERVAL = 50, 45, 15
+WINDOW, RESTARTS = int(os.getenv("WINDOW", "120")), int(os.getenv("RESTARTS", "500"))
 # The level, the sources and the number of workloads. t_*.c holds Redis's commands.
-FLEETS = {"lines": ("line", "*/t_*.c", 1), "restarts": ("function", "*/t_*.c", 5)}
+FLEETS = {
+    "functions": ("function", "*", 1),
+    "lines": ("line", "*/t_*.c", 1),
+    "restarts": ("function", "*/t_*.c", 5),
+}
 MEGABYTE = 1e6
 REQUESTS = b"SET key value\r\nLPUSH list a\r\nLPOP list\r\nZADD scores 1 a\r\nGET key\r\n" * 2000
 
@@ -161,7 +166,7 @@ def main(parts):
         for name in chosen:
             fleet = Fleet(agent_pod, agent, *FLEETS[name])
             measure_settled(fleet)
-            if name == "restarts":
+            if name == "restarts" and RESTARTS:
                 measure_restarts(fleet)
             fleet.remove()
     finally:

@@ -95,7 +95,9 @@ static void serve(struct keeper *keeper)
         {leases, POLLIN, 0},
         {bpf_map__fd(keeper->bpf->maps.notices), POLLIN, 0},
     };
-    int64_t next_tick = clock_now() + TICK;
+    /* A pool runs for weeks, so its idle wake-ups count. */
+    int step = keeper->options.pooled ? TICKS_PER_SECOND : 1;
+    int64_t next_tick = clock_now() + step * TICK;
     for (uint64_t ticks = 0; !keeper->stopping && !family_has_ended(keeper);) {
         pthread_mutex_unlock(&keeper->lock);
         poll(sources, COUNT_OF(sources), clock_timeout(next_tick));
@@ -111,8 +113,8 @@ static void serve(struct keeper *keeper)
             read(leases, &(struct signalfd_siginfo){0}, sizeof(struct signalfd_siginfo)) > 0)
             scopes_honour_writers(keeper);
         if (clock_now() >= next_tick) {
-            tick(keeper, ++ticks);
-            next_tick = clock_now() + TICK;
+            tick(keeper, ticks += step);
+            next_tick = clock_now() + step * TICK;
         }
     }
 }

@@ -3,6 +3,7 @@
 #include <microhttpd.h>
 #include <netdb.h>
 #include <nettle/memops.h>
+#include <sys/ioctl.h>
 
 #include "user/agent/loader.h"
 #include "user/agent/secrets.h"
@@ -34,6 +35,7 @@ struct visit {
     struct MHD_Connection *connection;
     int socket;
     int64_t deadline;
+    bool has_asked;
 };
 
 struct server {
@@ -68,23 +70,32 @@ static void on_connection(void *context, struct MHD_Connection *connection, void
         int socket = server->MHD_get_connection_info(connection, MHD_CONNECTION_INFO_CONNECTION_FD)
                          ->connect_fd;
         arrput(server->visits, ((struct visit){connection, fcntl(socket, F_DUPFD_CLOEXEC, 0),
-                                               clock_now() + REQUEST_TIMEOUT}));
+                                               clock_now() + REQUEST_TIMEOUT, false}));
     }
     pthread_mutex_unlock(&server->lock);
 }
 
-static void allow(struct server *server, struct MHD_Connection *connection, int64_t time)
+static void set_deadline(struct server *server, struct MHD_Connection *connection, int64_t deadline)
 {
     pthread_mutex_lock(&server->lock);
-    find_visit(server, connection)->deadline = clock_now() + time;
+    struct visit *visit = find_visit(server, connection);
+    visit->deadline = deadline;
+    visit->has_asked = true;
     pthread_mutex_unlock(&server->lock);
+}
+
+/* On a busy node a connection's thread may wait for a CPU for longer than a client is given. */
+static bool waits_for_agent(const struct visit *visit)
+{
+    int unread = 0;
+    return !visit->has_asked && ioctl(visit->socket, FIONREAD, &unread) == 0 && unread;
 }
 
 void server_expire(struct agent *agent)
 {
     pthread_mutex_lock(&agent->server->lock);
     array_each(visit, agent->server->visits) {
-        if (clock_now() < visit->deadline)
+        if (clock_now() < visit->deadline || waits_for_agent(visit))
             continue;
         shutdown(visit->socket, SHUT_RDWR);
         visit->deadline = NEVER;
@@ -119,11 +130,9 @@ static struct reply judge(struct agent *agent, struct MHD_Connection *connection
         return refuse(agent, MHD_HTTP_CONTENT_TOO_LARGE, "a request takes no body");
     if (strcmp(method, "GET") != 0 && strcmp(method, "HEAD") != 0)
         return refuse(agent, MHD_HTTP_METHOD_NOT_ALLOWED, "the agent answers only GET and HEAD");
-    bool is_public = routes_is_public(path);
-    if (!is_public && !has_token(agent, HEADER("Authorization")))
+    if (!routes_is_public(path) && !has_token(agent, HEADER("Authorization")))
         return refuse(agent, MHD_HTTP_UNAUTHORIZED,
                       "send the agent's token, as Authorization: Bearer TOKEN");
-    allow(agent->server, connection, is_public ? PUBLIC_ANSWER_TIMEOUT : PRIVATE_ANSWER_TIMEOUT);
     return routes_answer(agent, path);
 }
 
@@ -133,8 +142,13 @@ static enum MHD_Result on_request(void *context, struct MHD_Connection *connecti
 {
     (void)version, (void)body, (void)body_size, (void)state;
     struct agent *agent = context;
-    const struct server *server = agent->server;
+    struct server *server = agent->server;
+    /* The time that the agent takes to answer is not the client's. */
+    set_deadline(server, connection, NEVER);
     struct reply reply = judge(agent, connection, method, path);
+    bool is_private = reply.status == MHD_HTTP_OK && !routes_is_public(path);
+    set_deadline(server, connection,
+                 clock_now() + (is_private ? PRIVATE_ANSWER_TIMEOUT : PUBLIC_ANSWER_TIMEOUT));
     SCOPED_MEMORY char *text = reply.text;
     struct MHD_Response *response =
         text ? server->MHD_create_response_from_buffer(strlen(text), text, MHD_RESPMEM_MUST_COPY)

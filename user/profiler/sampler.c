@@ -16,6 +16,8 @@
 
 enum {
     ATTACH_ROUND_LIMIT = 6,
+    POOL_RING_BYTES_PER_HERTZ = 4 << 10, /* 4 s of stacks with 120 frames */
+    SMALLEST_RING_SIZE = 256 << 10,
 };
 
 struct sampler {
@@ -57,6 +59,18 @@ bool sampler_identify(struct sampler *sampler, const void *start, struct stack_q
     return answer->start == answer->address && answer->number;
 }
 
+/* A pool keeps its ring for weeks, so that holds only some seconds of samples from every CPU. */
+static uint32_t ring_size(const struct profiler_options *options)
+{
+    if (options->pid || options->source != PROFILER_CPU)
+        return STACK_RING_SIZE;
+    long wanted = sysconf(_SC_NPROCESSORS_ONLN) * options->frequency * POOL_RING_BYTES_PER_HERTZ;
+    uint32_t size = STACK_RING_SIZE;
+    while (size / 2 >= wanted && size > SMALLEST_RING_SIZE)
+        size /= 2;
+    return size;
+}
+
 /* Each program costs time in the verifier, so only those that the source needs are loaded. */
 static int configure(struct stacks_bpf *object, const struct profiler_options *options)
 {
@@ -64,6 +78,7 @@ static int configure(struct stacks_bpf *object, const struct profiler_options *o
     object->rodata->with_kernel_frames = options->kernel_frames;
     object->rodata->with_waits = options->source == PROFILER_WAITS;
     object->rodata->from_exec = options->command;
+    bpf_map__set_max_entries(object->maps.records, ring_size(options));
     bpf_program__set_autoload(object->progs.on_tick, options->source == PROFILER_CPU);
     bpf_program__set_autoload(object->progs.on_switch, options->source == PROFILER_WAITS);
     bpf_program__set_autoload(object->progs.on_probe, at_probes);

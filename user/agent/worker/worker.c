@@ -37,8 +37,10 @@
 
 enum {
     SOCKET = STDIN_FILENO,
-    /* Saving takes no more than one part in this many of the time. */
-    SAVE_SHARE = 20,
+    /* Saving takes one part in so many of a core: more at first, when most code is first hit. */
+    EARLY_SAVE_SHARE = 20,
+    SAVE_SHARE = 1000,
+    AGE_SHARE = 16,
     MEMORY_GRAIN = 1 << 20,
 };
 
@@ -58,7 +60,7 @@ struct job {
     struct error trouble; /* why the last save failed */
     bool is_unplanned;
     uint64_t saved_progress, sample_count, save_failures;
-    int64_t last_save, next_save, next_profile, last_report;
+    int64_t began, last_save, next_save, next_profile, last_report;
     json_t *reported;
 };
 
@@ -134,7 +136,7 @@ static void *take_requests(void *context)
 
 static void save(struct job *job, uint64_t progress, bool has_modules)
 {
-    int64_t began = clock_now();
+    int64_t used = clock_read(CLOCK_THREAD_CPUTIME_ID);
     pthread_mutex_lock(&job->ledger_lock);
     SCOPED_DESCRIPTOR int sum = ledger_sum(&job->ledger, job->recording, &job->trouble);
     if (sum >= 0 && ledger_store(&job->ledger, sum, &job->trouble) == 0)
@@ -147,7 +149,9 @@ static void save(struct job *job, uint64_t progress, bool has_modules)
     else
         job->saved_progress = progress;
     job->last_save = clock_now();
-    job->next_save = began + MAX(SAVE_INTERVAL, (job->last_save - began) * SAVE_SHARE);
+    int64_t cost = clock_read(CLOCK_THREAD_CPUTIME_ID) - used;
+    int64_t settled = MIN(cost * SAVE_SHARE, (job->last_save - job->began) / AGE_SHARE);
+    job->next_save = job->last_save + MAX(MAX(SAVE_INTERVAL, cost * EARLY_SAVE_SHARE), settled);
 }
 
 static void send_profile(struct job *job)
@@ -325,6 +329,7 @@ int worker_run(struct error *error)
     /* Threads may still be waiting for `open` when this returns, so the job is never freed. */
     struct job *job = memory_allocate(1, sizeof(*job));
     *job = (struct job){.orders = message_receive(SOCKET, &(int){0}, 0),
+                        .began = clock_now(),
                         .dismissed = eventfd(0, EFD_CLOEXEC),
                         .open = PTHREAD_RWLOCK_WRITER_NONRECURSIVE_INITIALIZER_NP,
                         .ledger_lock = PTHREAD_MUTEX_INITIALIZER};
