@@ -8,13 +8,13 @@ import urllib.parse
 from pathlib import Path
 
 import pytest
-from support.agents import TOKEN, Agent, PodContainer, StandIn, eventually, http_get
-from support.commands import TIMEOUT, covtrace
+from support.agents import TOKEN, Agent, PodContainer, StandIn, eventually, frozen, http_get
+from support.commands import TIMEOUT, covtrace, wait_until
 from support.coverage import check_lines, read_coverage
 from support.gaps import Period, read_gaps
 from support.profiles import pprof
 from support.programs import build
-from support.targets import changed_bytes, suspend
+from support.targets import changed_bytes, suspend, thread_states
 
 pytestmark = pytest.mark.root
 SIDECAR = ("--workload=shop", "--container=app")
@@ -105,6 +105,25 @@ def test_a_container_that_a_stalled_agent_misses_is_a_gap(start_agent):
     eventually(lambda: agent.gaps(), "the agent to notice")
     agent.fetch("app")
     assert unwatched.causes() == {"a process ended before the agent could tell whose it was"}
+
+
+def test_a_container_waits_for_a_slow_worker_but_not_for_ever(start_agent):
+    def create():
+        container = PodContainer(agent, "app", build("server.c"), runs=False)
+        eventually(lambda: agent.targets("arming"), "the container to be found")
+        wait_until(lambda: thread_states(container.pid) == {"t"}, "the gate")
+        return container
+
+    agent = start_agent(*SIDECAR)
+    (worker,) = agent.workers()
+    with frozen(worker):
+        app = create()
+        app.process.stdin.write("\n")
+    assert app.process.stdout.readline() == "ready\n"
+    assert eventually(lambda: agent.targets("recording"), "the target")[0]["from_start"]
+    app.finish()
+    with frozen(worker):
+        assert create().ask("") == "ready"
 
 
 def test_a_worker_that_hangs_or_dies_holds_up_no_other(start_agent):

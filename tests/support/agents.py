@@ -129,7 +129,7 @@ class Agent(AgentClient):
 class PodContainer(Target):
     """A program beside an agent, started as the kubelet has a container of that name started."""
 
-    def __init__(self, agent, name, program, wanted=True):
+    def __init__(self, agent, name, program, wanted=True, runs=True):
         log = Path(f"pods/{POD_UID}/containers/{name}/0123abcd")
         log.parent.mkdir(parents=True, exist_ok=True)
         log.touch()
@@ -138,6 +138,8 @@ class PodContainer(Target):
         earlier = {row.get("pid") for row in agent.targets()} if wanted else None
         self.process = agent.spawn(build("runtime.c"), agent.first, name, log, **PIPES)
         self.pid = int(self.process.stdout.readline())
+        if not runs:
+            return
         if wanted:
             eventually(lambda: {row["pid"] for row in agent.targets("starting")} - earlier, name)
         assert self.ask("") == "ready"

@@ -65,7 +65,7 @@ static bool keep_house(struct agent *agent, int64_t *next_tick)
     LOCK_AGENT(agent);
     int64_t now = clock_now();
     agent->last_round = now;
-    if (take(agent->pods_changed, false) || now >= *next_tick) {
+    if (take(agent->wants_review, false) || now >= *next_tick) {
         *next_tick = now + TICK;
         targets_review(agent);
         workers_review(agent);
@@ -79,7 +79,8 @@ static bool keep_house(struct agent *agent, int64_t *next_tick)
         agent_extend_gaps(agent);
         agent->is_ready = true;
     }
-    return !agent->stopping || has_worker_in(agent, ~(1U << WORKER_DOWN));
+    return !agent->stopping || has_worker_in(agent, ~(1U << WORKER_DOWN)) ||
+           targets_any_gated(agent);
 }
 
 /* Only this thread changes the list of workers and their sockets, so it may read them freely. */

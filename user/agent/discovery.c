@@ -2,7 +2,7 @@
  * Finds the processes of the chosen containers.
  *
  * The kernel reports each process that is born into a container. Its runtime then takes tens of
- * milliseconds to set it up, in which the agent learns whose it is and enrols it ahead of its exec.
+ * milliseconds to set it up, in which the agent learns whose it is and stops it ahead of its exec.
  * Scans of /proc find those that were running before, or that came before their pod.
  */
 #include <bpf/bpf.h>

@@ -21,7 +21,7 @@ struct container *pods_find_container(const struct pod *pod, const char *name)
 
 static void tell_main_thread(struct agent *agent)
 {
-    agent->pods_changed = true;
+    agent->wants_review = true;
     eventfd_write(agent->wake, 1);
 }
 

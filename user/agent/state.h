@@ -67,6 +67,7 @@ struct target {
     int64_t started, unwatched_since; /* since 1970; the second is 0 while it is watched */
     char *problem;
     int64_t next_attempt;
+    int64_t gated_until; /* 0 unless it is held at a gate */
 };
 
 struct agent {
@@ -82,7 +83,7 @@ struct agent {
 
     pthread_mutex_t lock; /* guards the rest */
     struct pod *pods;     /* all of the node's */
-    bool pods_changed, wants_scan, has_listed, is_connected, is_ready;
+    bool wants_review, wants_scan, has_listed, is_connected, is_ready;
     struct journal journal;
     /* Since 1970, or 0: the end of the last agent, the last word of a lost API server, this end. */
     int64_t down_since, cut_off_since, stopped_at;
@@ -143,6 +144,7 @@ void targets_on_answer(struct agent *agent, const struct worker *worker, json_t 
 void targets_on_worker_end(struct agent *agent, const struct worker *worker);
 void targets_review(struct agent *agent);
 void targets_extend_gaps(struct agent *agent);
+bool targets_any_gated(const struct agent *agent);
 json_t *targets_list(const struct agent *agent);
 void targets_free(struct agent *agent);
 

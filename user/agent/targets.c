@@ -4,10 +4,12 @@
 #include <sys/pidfd.h>
 
 #include "include/covtrace.h"
+#include "user/agent/gate.h"
 #include "user/agent/messages.h"
 #include "user/agent/state.h"
 
 #define RETRY_INTERVAL (10 * SECOND)
+#define GATE_LIMIT (5 * SECOND)
 
 static bool is_alive(const struct target *target)
 {
@@ -72,6 +74,31 @@ static void set_problem(struct agent *agent, struct target *target, const char *
     target->next_attempt = clock_now() + RETRY_INTERVAL;
 }
 
+static bool expects_answer(const struct agent *agent, const struct target *target)
+{
+    return target->state == TARGET_ARMING ||
+           (target->state == TARGET_WAITING && !target->worker->problem && !agent->stopping);
+}
+
+static void review_gate(struct agent *agent, struct target *target)
+{
+    if (!target->gated_until ||
+        (expects_answer(agent, target) && clock_now() < target->gated_until))
+        return;
+    if (gate_open(target->pid))
+        target->gated_until = 0;
+    else
+        agent->wants_review = true;
+}
+
+bool targets_any_gated(const struct agent *agent)
+{
+    array_each(target, agent->targets)
+        if (target->gated_until)
+            return true;
+    return false;
+}
+
 static void hand_over(struct agent *agent, struct target *target)
 {
     if (target->worker->state != WORKER_READY)
@@ -129,6 +156,10 @@ void targets_add(struct agent *agent, const struct sighting *sighting, bool is_n
     }
     if (!is_auxiliary)
         runs_see(container, sighting->placement.id);
+    /* A command in a container may be a health check, which must not wait. */
+    if (!is_auxiliary && !target.has_executed && expects_answer(agent, &target) &&
+        gate_close(target.pid))
+        target.gated_until = clock_now() + GATE_LIMIT;
     arrput(agent->targets, target);
     hand_over(agent, &arrlast(agent->targets));
 }
@@ -168,6 +199,7 @@ void targets_on_answer(struct agent *agent, const struct worker *worker, json_t 
             set_problem(agent, target, field_text(answer, "problem"));
         else
             on_success(agent, target, json_is_true(field(answer, "from_start")));
+        review_gate(agent, target);
     }
 }
 
@@ -206,6 +238,7 @@ void targets_review(struct agent *agent)
 {
     for (size_t index = arrlenu(agent->targets); index-- > 0;) {
         struct target *target = &agent->targets[index];
+        review_gate(agent, target);
         if (target->state == TARGET_ARMING)
             continue;
         if (!is_alive(target)) {
@@ -214,7 +247,8 @@ void targets_review(struct agent *agent)
             if (is_due(target))
                 hand_over(agent, target);
         } else if (target->state == TARGET_WAITING) {
-            drop(agent, index);
+            if (!target->gated_until)
+                drop(agent, index);
             agent->wants_scan = true;
         } else {
             /* A pool lets go of all its processes or of none. Its successor takes up the others. */

@@ -114,7 +114,7 @@ static void on_end(struct agent *agent, struct worker *worker)
     targets_on_worker_end(agent, worker);
     if (!worker->stopped_at || worker->stored_until < worker->stopped_at)
         journal_lose(&agent->journal, worker->recording, worker->stored_until);
-    agent->pods_changed = true;
+    agent->wants_review = true;
     if (take(worker->state, WORKER_DOWN) == WORKER_STOPPING)
         return;
     if (!worker->problem)
@@ -131,7 +131,7 @@ static void on_status(struct agent *agent, struct worker *worker, json_t *status
     if (worker->state == WORKER_STARTING) {
         worker->state = WORKER_READY;
         free(take(worker->problem, NULL));
-        agent->pods_changed = true;
+        agent->wants_review = true;
     }
     const char *trouble = field_text(status, "trouble");
     if (!field_is(worker->status, trouble, "trouble"))
