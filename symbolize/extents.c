@@ -3,7 +3,6 @@
 
 #include "base/search.h"
 #include "symbolize/demangle.h"
-#include "symbolize/exceptions.h"
 #include "symbolize/go_table.h"
 
 const struct extent *extent_find(const struct extent *sorted, uint64_t address)
@@ -116,6 +115,7 @@ void extents_init(struct extents *extents, struct binary *binary)
             add_function(extents, frame->address, frame->size);
     array_each(pad, exceptions.landing_pads)
         add_resumption(extents, *pad);
+    extents->guarded = take(exceptions.guarded, NULL);
 
     SCOPED_ARRAY struct go_function *functions = go_table_read(binary);
     array_each(function, functions)
@@ -137,4 +137,5 @@ void extents_deinit(struct extents *extents)
     arrfree(extents->all);
     arrfree(extents->regions);
     arrfree(extents->resumptions);
+    arrfree(extents->guarded);
 }

@@ -1,7 +1,7 @@
 /* Where a binary's functions lie: the only addresses from which decoding may begin. */
 #pragma once
 
-#include "symbolize/binary.h"
+#include "symbolize/exceptions.h"
 
 /* Code beyond this address is left out, so that 32 bits hold every address. */
 #define EXTENT_LIMIT (UINT32_C(1) << 31)
@@ -17,6 +17,7 @@ struct extents {
     struct extent *all;     /* stb_ds array in address order; none overlap */
     struct extent *regions; /* the same, of the sections that may hold functions */
     uint32_t *resumptions;  /* stb_ds array: where exceptions land and Go's panics recover */
+    struct exception_frame *guarded; /* as in struct exceptions */
 };
 
 /* Gathers them from the symbols and the exception tables. */

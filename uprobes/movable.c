@@ -2,7 +2,6 @@
 #include "uprobes/movable.h"
 
 #include "base/memory.h"
-#include "symbolize/exceptions.h"
 
 struct judge {
     const struct graph *graph;
@@ -101,11 +100,9 @@ static bool section_holds(Elf *elf, const char *section, const char *text)
 }
 
 /* Exceptions come from calls, unless faults are turned into them. */
-static bool guards_faults(const struct graph *graph, const struct binary *binary)
+static bool guards_faults(const struct graph *graph)
 {
-    SCOPED(exceptions_deinit) struct exceptions exceptions;
-    exceptions_init(&exceptions, binary);
-    array_each(range, exceptions.guarded) {
+    array_each(range, graph->code->extents->guarded) {
         uint64_t end = range->address + range->size;
         if (!range->size || !extent_find(graph->code->extents->all, range->address))
             continue;
@@ -128,7 +125,7 @@ static bool is_movable_module(const struct graph *graph, struct binary *binary)
                              section_holds(binary_elf(binary), ".dynstr", "pthread_setcanceltype");
     return !elf_has_section(binary_elf(binary), ".go.buildinfo") && !skips_destructors &&
            !section_holds(debug, ".debug_str", "-fnon-call-exceptions") &&
-           !section_holds(debug, ".debug_str", "GNU Ada ") && !guards_faults(graph, binary);
+           !section_holds(debug, ".debug_str", "GNU Ada ") && !guards_faults(graph);
 }
 
 bool *movable_find(const struct plan *plan, const struct graph *graph, struct binary *binary)

@@ -8,33 +8,48 @@ from dataclasses import dataclass
 from support import debian
 from support.programs import build
 
+MAIN = """#include <stdio.h>
+int main(int count, char **arguments)
+{
+    unsigned x = 1;
+%s
+    return count > 1 && (puts("ready"), fflush(stdout), getchar());
+}
+"""
+
 
 @dataclass
 class Subject:
     command: list
     options: tuple = ()
     debug_options: tuple = ()  # those of the options that find its debug information
+    waiting: tuple = ()  # a command that prints "ready", and waits for input
     entry: str = "main"  # a function that runs once
 
 
 def tiny():
-    return Subject([build("spawned.c")])
+    return Subject([build("spawned.c")], waiting=[build("server.c")])
 
 
 def cpython():
     """Debian's debug build of CPython, on some JSON and regular expressions."""
     work = "import json, re; [json.loads(json.dumps({'k': re.sub('a+', 'b', 'caat' * i)})) "
-    return Subject(["python3.11-dbg", "-c", work + "for i in range(2000)]"])
+    command = ["python3.11-dbg", "-c", work + "for i in range(2000)]"]
+    return Subject(command, waiting=["python3.11-dbg", "-uc", "print('ready'); input()"])
 
 
 def cpp():
     """HotSpot, compiling and running a Java source file."""
     tree = debian.unpacked("openjdk-17-jre-headless", "openjdk-17-jdk-headless", "openjdk-17-dbg")
     source = tree / "Hello.java"
-    source.write_text("class Hello { public static void main(String[] a) { } }\n")
+    source.write_text(
+        "class Hello { public static void main(String[] a) throws Exception {"
+        ' if (a.length > 0) { System.out.println("ready"); System.in.read(); } } }\n'
+    )
     java = tree / "usr/lib/jvm/java-17-openjdk-amd64/bin/java"
     debug = ("--debug-dir", tree / "usr/lib/debug")
-    return Subject([java, source], ("--module", "libjvm.so", *debug), debug, "JNI_CreateJavaVM")
+    options = ("--module", "libjvm.so", *debug)
+    return Subject([java, source], options, debug, [java, source, "wait"], "JNI_CreateJavaVM")
 
 
 def rust():
@@ -83,12 +98,11 @@ def generated(blocks):
                 text = "".join(function_text(name, chance) for name in names[first : first + 200])
                 (folder / f"part{first}.c").write_text(text)
             calls = "".join(f"    unsigned {n}(unsigned);\n    x = {n}(x);\n" for n in names[::10])
-            main = f"int main(void)\n{{\n    unsigned x = 1;\n{calls}    return 0;\n}}\n"
-            (folder / "main.c").write_text(main)
+            (folder / "main.c").write_text(MAIN % calls)
             objects = [f"{path.stem}.o" for path in folder.glob("*.c")]
             debian.run(["make", f"-j{os.cpu_count()}", "CFLAGS=-g", *objects], folder)
             debian.run(["gcc", "-o", "program", *objects], folder)
-    return Subject([folder / "program"])
+    return Subject([folder / "program"], waiting=[folder / "program", "wait"])
 
 
 SUBJECTS = {
