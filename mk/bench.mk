@@ -16,3 +16,5 @@ bench-wide: all ## time every way to record and report, on programs of many size
 	mk/install-packages python3.11-dbg procps cargo librust-cbindgen+clap-dev
 	COVTRACE_BUILD=$(abspath $(BUILD)) PYTHONPATH=tests:tests/bench $(PYTHON) -B -P \
 		tests/bench/wide.py $(ONLY)
+	COVTRACE_BUILD=$(abspath $(BUILD)) PYTHONPATH=tests:tests/bench $(PYTHON) -B -P \
+		tests/bench/live.py $(ONLY)

@@ -11,6 +11,7 @@
 #include "symbolize/process.h"
 #include "uprobes/keeper/features.h"
 #include "uprobes/keeper/locks.h"
+#include "uprobes/plan_cache.h"
 #include "user/cli/cli.h"
 #include "user/recorder/recorder.h"
 #include "user/runtimes/assembly_file.h"
@@ -137,7 +138,7 @@ static void examine_plan(struct doctor *doctor, const char *path, struct binary 
     struct plan_options options = {LEVEL_LINE, &(struct plan_filter){0}, .deadline = NEVER};
     SCOPED(plan_deinit) struct plan plan = {0};
     struct error error;
-    if (plan_init(&plan, binary, &options, &error)) {
+    if (plan_init_cached(&plan, binary, &options, &error)) {
         say(doctor, VERDICT_LIMITED, "%s", error.message);
         return;
     }
