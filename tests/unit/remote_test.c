@@ -85,6 +85,14 @@ static void allocators_share_memory_and_reuse_their_ids(void **state)
     assert_true(allocator_release(table, 0, remote) && allocator_release(table, 1, remote));
 }
 
+static void another_file_in_the_place_of_the_memfd_is_left_alone(void **state)
+{
+    (void)state;
+    SCOPED_STREAM FILE *other = tmpfile();
+    assert_int_equal(remote_open_memfd(getpid(), fileno(other), ALLOCATOR_GRAIN), -1);
+    assert_int_equal(lseek(fileno(other), 0, SEEK_END), 0);
+}
+
 static uint32_t next_random(uint64_t *seed)
 {
     *seed = *seed * 6364136223846793005U + 1442695040888963407U;
@@ -152,6 +160,7 @@ int main(void)
                                         end_child),
         cmocka_unit_test_setup_teardown(allocators_share_memory_and_reuse_their_ids, start_child,
                                         end_child),
+        cmocka_unit_test(another_file_in_the_place_of_the_memfd_is_left_alone),
         cmocka_unit_test(filters_give_what_the_kernel_gives),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

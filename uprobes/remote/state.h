@@ -39,5 +39,8 @@ bool seccomp_allows(pid_t thread, const struct seccomp_data *call);
 uint32_t seccomp_run(const struct sock_filter *program, size_t length,
                      const struct seccomp_data *call);
 
+/* Opens the new memfd that the thread has as `number`, and fixes its size for good. */
+int remote_open_memfd(pid_t thread, long number, size_t size);
+
 /* The value of a field of /proc/THREAD/status, to be freed; NULL if there is none. */
 char *remote_status_field(pid_t thread, const char *name);

@@ -3,6 +3,8 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <string.h>
+#include <sys/mman.h>
+#include <sys/stat.h>
 
 #include "base/file.h"
 #include "uprobes/remote/state.h"
@@ -36,6 +38,28 @@ char *remote_status_field(pid_t thread, const char *name)
     return value ? string_format("%.*s", (int)strcspn(value + strlen(label), "\n"),
                                  value + strlen(label))
                  : NULL;
+}
+
+/*
+ * A process that shares the descriptors is not stopped. It could put any file that it can name in
+ * the memfd's place, which covtrace would then write to as root.
+ */
+int remote_open_memfd(pid_t thread, long number, size_t size)
+{
+    SCOPED_MEMORY char *name = string_format("fd/%ld", number);
+    SCOPED_DESCRIPTOR int handle = process_open(thread, name, O_PATH);
+    SCOPED_DESCRIPTOR int model = memfd_create("model", MFD_CLOEXEC);
+    struct stat found, expected;
+    if (handle < 0 || model < 0 || fstat(handle, &found) || fstat(model, &expected))
+        return -1;
+    errno = ESTALE;
+    if (found.st_dev != expected.st_dev || found.st_size)
+        return -1;
+    SCOPED_MEMORY char *link = string_format("/proc/self/fd/%d", handle);
+    SCOPED_DESCRIPTOR int file = open(link, O_RDWR | O_CLOEXEC);
+    return ftruncate(file, (off_t)size) || fcntl(file, F_ADD_SEALS, F_SEAL_SHRINK | F_SEAL_GROW)
+               ? -1
+               : take(file, -1);
 }
 
 const struct remote_target *remote_target(struct remote *remote)

@@ -6,7 +6,6 @@
  * other instructions do the same from the thread's stack.
  */
 #include <errno.h>
-#include <fcntl.h>
 #include <linux/audit.h>
 #include <linux/rseq.h>
 #include <string.h>
@@ -241,16 +240,6 @@ static int call_once(struct remote *remote, struct seccomp_data *call)
     return borrow(&caller, remote, "") || make_call(&caller, call) < 0 ? -1 : 0;
 }
 
-/* Sealed, so that the target cannot pull the memory from under covtrace. */
-static int open_and_size(pid_t thread, long number, size_t size)
-{
-    SCOPED_MEMORY char *name = string_format("fd/%ld", number);
-    SCOPED_DESCRIPTOR int file = process_open(thread, name, O_RDWR);
-    return ftruncate(file, (off_t)size) || fcntl(file, F_ADD_SEALS, F_SEAL_SHRINK | F_SEAL_GROW)
-               ? -1
-               : take(file, -1);
-}
-
 int remote_reserve(struct remote *remote, uint64_t address, size_t size, const char *name)
 {
     SCOPED(give_back) struct caller caller;
@@ -262,7 +251,7 @@ int remote_reserve(struct remote *remote, uint64_t address, size_t size, const c
                                 MFD_CLOEXEC | MFD_ALLOW_SEALING));
     if (number < 0)
         return -1;
-    SCOPED_DESCRIPTOR int file = open_and_size(caller.thread->id, number, size);
+    SCOPED_DESCRIPTOR int file = remote_open_memfd(caller.thread->id, number, size);
     bool is_mapped =
         file >= 0 && make_call(&caller, CALL(SYS_mmap, address, size, PROT_READ | PROT_EXEC,
                                              MAP_SHARED | MAP_FIXED_NOREPLACE, number, 0)) >= 0;
