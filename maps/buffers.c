@@ -29,7 +29,7 @@ int buffer_map(struct buffer *buffer, int descriptor, uint32_t slot_count, struc
     return 0;
 }
 
-void buffer_unmap(struct buffer *buffer)
+static void buffer_unmap(struct buffer *buffer)
 {
     if (!buffer->counters)
         return;

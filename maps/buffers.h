@@ -25,7 +25,6 @@ struct buffer buffer_with_tallies(struct buffer buffer);
 
 /* Maps a buffer that is made or was received. Takes over `descriptor`. */
 int buffer_map(struct buffer *buffer, int descriptor, uint32_t slot_count, struct error *error);
-void buffer_unmap(struct buffer *buffer);
 
 /* Makes the memory of a buffer: a mappable BPF array. Fails with errno. */
 int buffer_create_bpf_array(uint32_t page_count);

@@ -70,8 +70,15 @@ def test_notices_that_are_lost_are_counted(start, attach, storm):
     recording = attach(target.pid)
     with frozen(*keepers_of(target.pid)):
         target.ask(storm)
+
+    def state_in_snapshot():
+        covtrace("ctl", "-p", target.pid, "snapshot", "-o", "now.db")
+        return read_coverage("now.db").functions.get("never")
+
+    expected = False if storm == "signals" else None
+    wait_until(lambda: state_in_snapshot() is expected, "a snapshot to show the loss")
     assert f"{storm} came faster than they could be followed" in recording.stop()
-    assert read_coverage().functions.get("never") is (False if storm == "signals" else None)
+    assert read_coverage().functions.get("never") is expected
 
 
 @pytest.mark.parametrize("kind", ["fifo", "lease"])

@@ -55,7 +55,7 @@ static void end_program(struct keeper *keeper, struct member *member)
     arrfree(member->images);
 }
 
-void family_remove(struct keeper *keeper, struct member *member)
+static void family_remove(struct keeper *keeper, struct member *member)
 {
     end_program(keeper, member);
     pool_release(keeper, member);
@@ -131,8 +131,11 @@ static void on_signal(struct keeper *keeper, const struct member *member,
     }
 }
 
-static int on_notice(struct keeper *keeper, const struct notice *notice)
+int family_on_notice(void *context, void *record, size_t size)
 {
+    (void)size;
+    struct keeper *keeper = context;
+    const struct notice *notice = record;
     if (notice->kind == NOTICE_FORK) {
         on_fork(keeper, notice);
         return 0;
@@ -158,12 +161,6 @@ static int on_notice(struct keeper *keeper, const struct notice *notice)
         member->starting = false;
     }
     return 0;
-}
-
-int family_on_notice(void *keeper, void *notice, size_t size)
-{
-    (void)size;
-    return on_notice(keeper, notice);
 }
 
 void family_catch_up(struct keeper *keeper)

@@ -154,9 +154,6 @@ void pool_tend(struct keeper *keeper)
         struct module *module = *each;
         if (sweeps && module->index == (size_t)(each - keeper->modules))
             sweep(keeper, module);
-        /* A pool is read long before its end, where such losses are otherwise weighed. */
-        if (counters->dropped_notices)
-            module_give_up(module, POINT_PROCESS_MISSED);
         /* The breakpoints of a link that has yet to close would pass for another tracer's. */
         if (module->file >= 0 && !scope_is_needed(keeper, module) && closer_is_idle(keeper->closer))
             module_make_dormant(keeper, module);

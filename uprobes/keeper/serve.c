@@ -58,8 +58,17 @@ static void audit_next(struct keeper *keeper)
         member_audit(keeper, member);
 }
 
+/* A snapshot or a checkpoint may be read long before the end. */
+static void doubt_after_drops(struct keeper *keeper)
+{
+    if (keeper->buffer.counters->dropped_notices)
+        array_each(module, keeper->modules)
+            module_give_up(*module, POINT_PROCESS_MISSED);
+}
+
 static void tick(struct keeper *keeper, uint64_t number)
 {
+    doubt_after_drops(keeper);
     scopes_review(keeper);
     homes_collect(keeper);
     if (keeper->options.pooled)
@@ -121,13 +130,11 @@ static void serve(struct keeper *keeper)
 
 static void account_for_losses(struct keeper *keeper)
 {
-    if (keeper->buffer.counters->dropped_notices) {
+    doubt_after_drops(keeper);
+    if (keeper->buffer.counters->dropped_notices)
         keeper_note(keeper,
                     "%llu forks, execs, exits or faults came faster than they could be followed",
                     keeper->buffer.counters->dropped_notices);
-        array_each(module, keeper->modules)
-            module_give_up(*module, POINT_PROCESS_MISSED);
-    }
     if (keeper->buffer.counters->dropped_signals)
         keeper_note(keeper,
                     "%llu signals came faster than they could be followed; if a handler did not "

@@ -210,9 +210,8 @@ void member_restore(const struct member *member);
 /* family.c */
 struct member *family_find(struct keeper *keeper, pid_t pid);
 struct member *family_add(struct keeper *keeper, pid_t pid);
-void family_remove(struct keeper *keeper, struct member *member);
 void family_announce(struct keeper *keeper, struct member *member);
-int family_on_notice(void *keeper, void *notice, size_t size);
+int family_on_notice(void *context, void *record, size_t size);
 void family_remove_dead(struct keeper *keeper);
 void family_catch_up(struct keeper *keeper);
 bool family_has_ended(struct keeper *keeper);
