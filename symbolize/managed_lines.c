@@ -73,6 +73,8 @@ static int read_symbols(struct managed_lines *lines, const struct assembly *asse
     const char *cause = format->read(lines, assembly, data);
     if (!cause)
         return 0;
+    if (arrlenu(lines->files) > MANAGED_FILE_LIMIT || arrlenu(lines->points) == MANAGED_POINT_LIMIT)
+        cause = LINES_OVER_LIMIT;
     managed_lines_deinit(lines);
     return fail(error, ERROR_BAD_INPUT, "%s %s", name, cause);
 }

@@ -47,5 +47,6 @@ bool managed_lines_add_file(struct managed_lines *lines, char *path);
 bool managed_lines_add_point(struct managed_lines *lines, uint32_t method,
                              struct sequence_point point);
 
+#define LINES_OVER_LIMIT "is over the limit of 131,072 files or 8 million sequence points"
 #define LINES_DAMAGED "is damaged or cut short"
 #define LINES_OF_OTHER_BUILD "belongs to another build"

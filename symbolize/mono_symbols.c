@@ -117,6 +117,6 @@ const char *mono_symbols_read(struct managed_lines *lines, const struct assembly
     table = reader_from(symbols.data, symbols.header[METHOD_TABLE]);
     for (uint32_t index = 0; index < symbols.header[METHOD_COUNT]; index++)
         if (!read_method(&symbols, &table, assembly_method_count(assembly)))
-            return LINES_DAMAGED;
+            return symbols.budget == SIZE_MAX ? LINES_OVER_LIMIT : LINES_DAMAGED;
     return NULL;
 }

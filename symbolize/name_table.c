@@ -7,12 +7,18 @@
 
 enum {
     TAIL_LIMIT = 256,
+    RANGE_LIMIT = 2000000,
+    NAMES_SIZE_LIMIT = 256 << 20,
 };
 
 void name_table_add(struct name_table *table, uint64_t start, uint64_t size, const char *name)
 {
     struct named_range range = {.start = start, .end = start + size, .name = arrlenu(table->names)};
     size_t length = strlen(name) + 1;
+    table->is_full |=
+        arrlenu(table->ranges) == RANGE_LIMIT || arrlenu(table->names) + length > NAMES_SIZE_LIMIT;
+    if (table->is_full)
+        return;
     memcpy(arraddnptr(table->names, length), name, length);
     arrput(table->ranges, range);
 }
@@ -40,7 +46,7 @@ static int compare_to_next(const void *address, const void *element)
                : *(const uint64_t *)address >= range[1].start;
 }
 
-const char *name_table_find(struct name_table *table, uint64_t address)
+static const char *search(struct name_table *table, uint64_t address)
 {
     if (arrlenu(table->ranges) - table->sorted_count > TAIL_LIMIT)
         sort(table);
@@ -61,9 +67,14 @@ const char *name_table_find(struct name_table *table, uint64_t address)
     return best ? table->names + best->name : NULL;
 }
 
+const char *name_table_find(struct name_table *table, uint64_t address)
+{
+    return search(table, address) ?: table->is_full ? NAME_TABLE_FULL : NULL;
+}
+
 void name_table_deinit(struct name_table *table)
 {
     arrfree(table->ranges);
     arrfree(table->names);
-    table->sorted_count = 0;
+    *table = (struct name_table){0};
 }

@@ -1,8 +1,12 @@
 /* Named address ranges that may overlap, where the range that was added last wins. */
 #pragma once
 
+#include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
+
+/* What a full table calls an address that it has no name for. */
+#define NAME_TABLE_FULL "[over the limit of 2 million names or 256 MiB]"
 
 struct named_range {
     uint64_t start, end;
@@ -14,6 +18,7 @@ struct named_range {
 struct name_table {
     struct named_range *ranges;
     size_t sorted_count;
+    bool is_full; /* names have been left out, and it takes no more */
     char *names;
 };
 

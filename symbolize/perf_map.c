@@ -57,7 +57,7 @@ static void read_ending(const struct perf_map *map, int descriptor, char *ending
 static void read_lines(struct perf_map *map, int descriptor)
 {
     SCOPED_MEMORY char *chunk = memory_resize(NULL, CHUNK_SIZE);
-    while (map->consumed < MAP_SIZE_LIMIT) {
+    while (!map->names.is_full) {
         ssize_t size = pread(descriptor, chunk, CHUNK_SIZE, map->consumed);
         char *line = chunk;
         for (char *end; size > 0 && (end = memchr(line, '\n', chunk + size - line));) {
@@ -66,6 +66,7 @@ static void read_lines(struct perf_map *map, int descriptor)
             line = end + 1;
         }
         map->consumed += line == chunk && size == CHUNK_SIZE ? size : line - chunk;
+        map->names.is_full |= map->consumed >= MAP_SIZE_LIMIT;
         if (size < CHUNK_SIZE)
             break;
     }

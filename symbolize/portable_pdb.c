@@ -97,6 +97,6 @@ const char *portable_pdb_read(struct managed_lines *lines, const struct assembly
     size_t budget = MANAGED_POINT_LIMIT;
     for (uint32_t method = 1; method <= described; method++)
         if (!read_points(lines, &pdb, method, &budget))
-            return LINES_DAMAGED;
+            return budget == SIZE_MAX ? LINES_OVER_LIMIT : LINES_DAMAGED;
     return read_state_machines(lines, &pdb, method_count) ? NULL : LINES_DAMAGED;
 }

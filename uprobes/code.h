@@ -25,7 +25,7 @@ struct part {
     bool has_indirect_jump, may_switch;
     bool takes_own_address; /* it refers to a place inside itself */
     bool has_table;
-    bool has_gap;   /* it jumps indirectly, and no table leads to some of its code */
+    bool has_gap;   /* it jumps indirectly, to places that the tables, as read, do not give */
     bool is_split;  /* it has an unresolved jump, so each line starts a block */
     bool is_broken; /* control reaches bytes that are no instruction: none of it is probed */
 };

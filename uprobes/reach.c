@@ -99,6 +99,7 @@ static void follow_table(struct code *code, const struct extent *extent, uint32_
         code_part(code, extent)->has_table |= target > extent->start && target < extent->end;
         reach_hidden(code, target);
     }
+    code_part(code, extent)->has_gap = true;
 }
 
 static void follow_tables(struct code *code)
@@ -172,7 +173,7 @@ void reach_complete(struct code *code, const struct source_map *map)
         struct part *part = code_part(code, extent);
         if (!part->has_indirect_jump)
             continue;
-        part->has_gap = fill_gaps(code, extent, map);
+        part->has_gap |= fill_gaps(code, extent, map);
         part->is_split =
             part->has_gap || part->takes_own_address || (part->may_switch && !part->has_table);
         if (part->is_split)

@@ -1,6 +1,7 @@
 """Input that is past a limit is refused by name, in little memory and time."""
 
 import os
+import struct
 import subprocess
 from pathlib import Path
 
@@ -9,10 +10,12 @@ from support import excessive
 from support.commands import TIMEOUT
 from support.coverage import read_coverage
 from support.made_up import shop
+from support.managed import build_mono, copy_here, needs_mono
 from support.programs import COVTRACE
 
 EXPANSION = "names and tables expand to more than 32 times its size"
 INFLATION = "sections inflate to more than 32 times its size"
+MDB_SOURCES = 56  # where the header has their number, and the offset of their table
 
 
 def capped(*arguments, status=1):
@@ -51,7 +54,7 @@ def test_a_program_past_a_limit_is_refused_and_can_be_profiled(make, limit):
     message = capped("--", "./program")
     assert "program is over a limit" in message and limit in message
     assert not Path("covtrace.db").exists()
-    if make in (excessive.shared_symbol_name, excessive.shared_go_name, excessive.many_sections):
+    if make is not excessive.many_segments:
         capped("profile", "--", "./program", status=0)
     excessive.PROGRAM.unlink()
 
@@ -64,6 +67,13 @@ def test_deep_nesting_within_the_limit_is_recorded():
 
 
 @pytest.mark.root
+def test_cases_past_the_limit_of_a_jump_table_keep_their_own_lines():
+    excessive.long_jump_table()
+    capped("--", "./program", status=0)
+    assert read_coverage().lines("main.c") == {1: True, 2: False, 3: True}
+
+
+@pytest.mark.root
 def test_a_debug_file_past_a_limit_is_named():
     excessive.with_dwarf()
     subprocess.run(["objcopy", "--only-keep-debug", "program", "program.debug"], check=True)
@@ -71,6 +81,24 @@ def test_a_debug_file_past_a_limit_is_named():
     os.truncate("program.debug", 17 << 30)
     message = capped("--", "./program", status=0)
     assert "its debug file is over a limit: it is larger than 16 GiB" in message
+
+
+@pytest.mark.root
+@needs_mono
+@pytest.mark.parametrize("limit", ["256 MiB", "131,072 files"])
+def test_managed_symbols_past_a_limit_are_named(limit):
+    program = copy_here(build_mono("Counted"))
+    symbols = Path(f"{program}.mdb")
+    if limit == "256 MiB":
+        os.truncate(symbols, 1 << 30)
+    else:
+        content = bytearray(symbols.read_bytes())
+        [table] = struct.unpack_from("<I", content, MDB_SOURCES + 4)
+        [name] = struct.unpack_from("<I", content, table + 4)
+        entries = [struct.pack("<II", number, name) for number in range(1, 200000)]
+        struct.pack_into("<II", content, MDB_SOURCES, len(entries), len(content))
+        symbols.write_bytes(content + b"".join(entries))
+    assert f"over the limit of {limit}" in capped("--", "mono", program, status=0)
 
 
 @pytest.mark.parametrize(

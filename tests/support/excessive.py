@@ -168,6 +168,17 @@ def shared_landing_pads():
     assemble(f"{table} .bss {repeat(1000, body)}")
 
 
+def long_jump_table():
+    """Only its last entry leads to line 3, and the constructor takes that one."""
+    body = """.loc 1 1; lea table(%rip), %rdx; mov $70000, %edi
+movslq (%rdx,%rdi,4), %rax; add %rdx, %rax; jmp *%rax
+usual: .loc 1 2; xor %eax, %eax
+last: .loc 1 3; ret"""
+    table = f".section .rodata; table: {repeat(70000, '.long usual - table')} .long last - table"
+    start = '.section .init_array, "aw"; .quad dispatch'
+    assemble(f'.file 1 "main.c"\n{function("dispatch", body)}{table}\n{start}', "-g")
+
+
 def shared_jump_table():
     body = f"{repeat(MANY, 'lea table(%rip), %rax')} jmp *%rax; case: ret"
     table = f".section .rodata; table: {repeat(60000, '.long case - table')}"

@@ -161,6 +161,27 @@ static void a_link_is_no_perf_map(void **state)
     assert_null(name_table_find(&write_map(state, 0, "1000 10 linked\n")->names, 0x1000));
 }
 
+static void a_perf_map_with_too_many_names_says_so(void **state)
+{
+    SCOPED_ARRAY char *text = NULL;
+    for (int count = 0; count < 2000000; count++)
+        memcpy(arraddnptr(text, 6), "1 1 a\n", 6);
+    arrput(text, '\0');
+    assert_false(write_map(state, 0, text)->names.is_full);
+    struct perf_map *map = write_map(state, O_APPEND, "2 1 b\n");
+    assert_string_equal(name_table_find(&map->names, 1), "a");
+    assert_string_equal(name_table_find(&map->names, 2), NAME_TABLE_FULL);
+}
+
+static void an_endless_perf_map_is_read_up_to_the_limit(void **state)
+{
+    struct perf_map *map = write_map(state, 0, "1 1 a\n");
+    SCOPED_DESCRIPTOR int file = openat(map->root, MAP_PATH, O_WRONLY);
+    assert_int_equal(ftruncate(file, INT64_C(1) << 40), 0);
+    perf_map_refresh(map);
+    assert_string_equal(name_table_find(&map->names, 2), NAME_TABLE_FULL);
+}
+
 #define WITH_ROOT(test) cmocka_unit_test_setup_teardown(test, make_root, remove_root)
 
 int main(void)
@@ -173,6 +194,8 @@ int main(void)
         WITH_ROOT(a_rewritten_perf_map_replaces_the_old_one),
         WITH_ROOT(a_perf_map_from_before_the_process_is_ignored),
         WITH_ROOT(a_link_is_no_perf_map),
+        WITH_ROOT(a_perf_map_with_too_many_names_says_so),
+        WITH_ROOT(an_endless_perf_map_is_read_up_to_the_limit),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

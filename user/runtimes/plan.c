@@ -332,7 +332,8 @@ int managed_plan_init(struct managed_plan *plan, const struct assembly *assembly
     }
     if (is_too_large(&planner))
         return fail(error, ERROR_TOO_LARGE,
-                    "%s is too large to record whole; use --level function or --include",
+                    "%s is over the limit of a million methods, 8 million probes, or 256 MiB of IL "
+                    "or of names; use --level function or --include",
                     assembly->path);
     if (!plan->slots)
         return fail(error, ERROR_NOTHING_TO_TRACE,

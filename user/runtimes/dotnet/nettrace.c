@@ -11,7 +11,6 @@ enum {
     OBJECT_LIMIT = 16 << 20,
     KIND_LIMIT = 1 << 16,
     NAME_LIMIT = 1024,
-    ALL_NAMES_LIMIT = 256 << 20,
     LARGEST_METHOD = 16 << 20,
     BEGIN_OBJECT = 5,
     TYPE_HEAD_SIZE = 10,
@@ -72,7 +71,7 @@ static void read_method(struct reader payload, struct name_table *names)
     utf16_read(&payload, method, sizeof(method));
     strip_arguments(type);
     SCOPED_MEMORY char *name = string_format("%s%s%s", type, *type ? "." : "", method);
-    if (!payload.failed && size <= LARGEST_METHOD && arrlenu(names->names) < ALL_NAMES_LIMIT)
+    if (!payload.failed && size <= LARGEST_METHOD)
         name_table_add(names, start, size, name);
 }
 
