@@ -204,7 +204,7 @@ def test_kernel_frames_come_on_request():
     plain, _ = profile_command(*command)
     deep, _ = profile_command(*command, options=("-F", 999, "--kernel"))
     assert not plain.through("do_syscall_64")
-    assert deep.percent(".*read", "entry_SYSCALL_64.*", "do_syscall_64") > 80
+    assert deep.percent(".*(read|syscall_cancel)", "entry_SYSCALL_64.*", "do_syscall_64") > 80
 
 
 @pytest.mark.core

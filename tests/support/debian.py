@@ -116,6 +116,9 @@ def speedtest1(flags="-O2"):
         if needed:
             library = _sqlite_amalgamation()
             files = [source("sqlite3") / "test" / "speedtest1.c", library / "sqlite3.c"]
+            # Some versions test the precision of long double, and go another way under valgrind.
+            if "hasHighPrecisionDouble" in files[1].read_text():
+                flags += " -DLONGDOUBLE_TYPE=double"
             _compile(folder, "speedtest1", flags, ["-I", library, *files, "-lm", "-pthread"])
     return folder / "speedtest1"
 
