@@ -86,6 +86,13 @@ def test_the_command_reference_is_what_the_help_says():
         assert set(re.findall(r"^\| `(?:-., )?(--[\w-]+)", section, re.M)) == options_of(command)
 
 
+def test_the_command_reference_names_the_variables_that_are_read():
+    folders = ("base", "symbolize", "uprobes", "user")
+    code = "".join(path.read_text() for name in folders for path in (ROOT / name).rglob("*.c"))
+    named = re.findall(r"\w+", (ROOT / "docs/commands.md").read_text())
+    assert {"NO_COLOR"} <= set(re.findall(r'getenv\("(\w+)"\)', code)) <= set(named)
+
+
 @pytest.mark.parametrize("command", COMMANDS)
 def test_the_manual_page_has_every_word_of_the_help(command):
     page = re.sub(".\b", "", output("mandoc", "-Tascii", "-Owidth=999", REFERENCES / "manual"))
