@@ -15,12 +15,8 @@ from support.stored import point_counts
 
 pytestmark = pytest.mark.root
 
-# Lua seeds its hashes and its sort from addresses and clocks, and caches strings by address.
-STEADY = (
-    "-Dluai_makeseed(L)=0 -Dl_randomizePivot()=0 -DSTRCACHE_N=1 -DSTRCACHE_M=1 -fno-PIE -no-pie"
-)
 RUNS = {
-    "lua": (lambda flags: debian.lua(f"{flags} {STEADY}"), [PROGRAMS / "steady.lua"]),
+    "lua": (debian.steady_lua, [PROGRAMS / "steady.lua"]),
     "sqlite": (debian.speedtest1, ["--memdb", "--size", "1"]),
 }
 each_run = pytest.mark.parametrize(("build", "arguments"), RUNS.values(), ids=RUNS.keys())

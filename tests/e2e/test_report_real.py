@@ -67,11 +67,11 @@ def test_odd_paths_crlf_and_a_build_that_moved(compiler):
 )
 def test_a_merge_never_says_not_hit_of_what_a_narrower_run_ran(options):
     busy = [
-        debian.lua(),
+        debian.steady_lua(),
         "-e",
         "math.randomseed(1) print(('ab'):gsub('.', '%0%0'), #{1, 2, x = 3})",
     ]
-    covtrace("-o", "idle.db", "--", debian.lua(), "-v")
+    covtrace("-o", "idle.db", "--", debian.steady_lua(), "-v")
     covtrace("-o", "narrow.db", *options, "--", *busy)
     covtrace("merge", "-o", "merged.db", "idle.db", "narrow.db")
     covtrace("-o", "whole.db", "--", *busy)
@@ -79,10 +79,8 @@ def test_a_merge_never_says_not_hit_of_what_a_narrower_run_ran(options):
         merged, truth = states(kind, "merged.db"), states(kind, "idle.db", "whole.db")
         assert merged.keys() == truth.keys()
         assert "not_hit" in merged.values()
-        # Where Lua's tables collide depends on addresses, so those lines differ from run to run.
-        steady = [key for key in merged if key[0] not in ("ltable.c", "lstring.c", "lgc.c")]
-        assert all(merged[key] in (truth[key], "unobserved") for key in steady)
-        assert options or all(merged[key] == truth[key] for key in steady)
+        assert all(merged[key] in (truth[key], "unobserved") for key in merged)
+        assert options or merged == truth
 
 
 def test_builds_of_one_source_merge_by_line():

@@ -99,6 +99,12 @@ def lua(flags="-O2"):
     return folder / "lua"
 
 
+def steady_lua(flags="-O2"):
+    """Runs the same lines each time: Lua's own seeds and caches depend on addresses and clocks."""
+    steady = "-Dluai_makeseed(L)=0 -Dl_randomizePivot()=0 -DSTRCACHE_N=1 -DSTRCACHE_M=1"
+    return lua(f"{flags} {steady} -fno-PIE -no-pie")
+
+
 def _sqlite_amalgamation():
     folder = CACHE / "sqlite3-amalgamation"
     with once(folder) as needed:
