@@ -10,6 +10,7 @@ THREAD_TESTS := \
 	control.py::test_clients_that_hang_or_send_rubbish_disturb_nothing \
 	counts.py::test_a_snapshot_and_a_reset_see_what_stubs_count \
 	counts.py::test_counts_stay_exact_when_forks_bring_probes_on_the_file \
+	counts.py::test_a_child_that_is_not_followed_is_not_counted \
 	dotnet.py::test_marks_and_reset \
 	families.py::test_a_fork_for_each_request_settles \
 	families.py::test_a_library_that_is_overwritten_in_place_is_planned_again \

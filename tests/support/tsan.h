@@ -3,6 +3,7 @@
 
 #include <pthread.h>
 #include <sanitizer/tsan_interface.h>
+#include <sys/mman.h>
 
 /* GCC 12's sanitizer does not see this call take its lock. */
 static inline int announced_clocklock(pthread_mutex_t *mutex, clockid_t clock,
@@ -15,4 +16,18 @@ static inline int announced_clocklock(pthread_mutex_t *mutex, clockid_t clock,
     return cause;
 }
 
+void AnnotateBenignRaceSized(const char *file, int line, const volatile void *start, long size,
+                             const char *description);
+
+/* The kernel or a target writes to such a buffer at any time, so no reader of it takes a lock. */
+static inline void *announced_mmap(void *address, size_t size, int protection, int flags,
+                                   int descriptor, off_t offset)
+{
+    void *start = mmap(address, size, protection, flags, descriptor, offset);
+    if (start != MAP_FAILED && (flags & MAP_SHARED) && (protection & PROT_WRITE))
+        AnnotateBenignRaceSized(__FILE__, __LINE__, start, (long)size, "a shared buffer");
+    return start;
+}
+
 #define pthread_mutex_clocklock announced_clocklock
+#define mmap announced_mmap

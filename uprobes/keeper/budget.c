@@ -88,6 +88,7 @@ void budget_count_by(struct keeper *keeper, const struct module *module, bool by
 
 void budget_forget(struct keeper *keeper, const struct module *module)
 {
+    pthread_mutex_lock(&keeper->text_lock);
     for (size_t site = 0; keeper->buffer.tallies && site < arrlenu(module->sites); site++) {
         struct slot_tally *tally = &keeper->buffer.tallies[module->first_slot + site];
         tally->count = 0;
@@ -95,4 +96,5 @@ void budget_forget(struct keeper *keeper, const struct module *module)
         for (uint32_t outcome = 0; outcome < tally->outcome_count; outcome++)
             keeper->buffer.tallies[tally->first_outcome + outcome].count = 0;
     }
+    pthread_mutex_unlock(&keeper->text_lock);
 }

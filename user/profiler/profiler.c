@@ -89,8 +89,6 @@ static void *collect(void *context)
     struct profiler *profiler = context;
     for (bool stopping = false; !stopping;) {
         stopping = sampler_wait(profiler->sampler, profiler->stop, next_drain(profiler));
-        if (stopping)
-            sampler_detach(profiler->sampler);
         SCOPED_ARRAY pid_t *started = take(profiler->starting, NULL);
         array_each(pid, started)
             catalog_load_process(profiler->catalog, *pid);
@@ -200,6 +198,9 @@ void profiler_stop(struct profiler *profiler)
 {
     if (!profiler)
         return;
+    /* The clocks are the caller's to change. They stop first, so that the last drain gets all. */
+    if (profiler->sampler)
+        sampler_detach(profiler->sampler);
     eventfd_write(profiler->stop, 1);
     while (profiler->thread_count)
         pthread_join(profiler->threads[--profiler->thread_count], NULL);
