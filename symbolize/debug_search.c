@@ -7,9 +7,9 @@
 
 #include "base/file.h"
 #include "base/memory.h"
+#include "base/paths.h"
 #include "base/text.h"
 #include "symbolize/debuginfod.h"
-#include "symbolize/paths.h"
 
 #define SYSTEM_FOLDER "/usr/lib/debug"
 

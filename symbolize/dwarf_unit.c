@@ -4,9 +4,9 @@
 #include <dwarf.h>
 #include <elfutils/libdwelf.h>
 
+#include "base/paths.h"
 #include "base/search.h"
 #include "symbolize/debug_search.h"
-#include "symbolize/paths.h"
 
 void dwarf_sections_init(struct dwarf_sections *sections, Dwarf *dwarf)
 {

@@ -4,8 +4,8 @@
 #include <dwarf.h>
 #include <limits.h>
 
+#include "base/paths.h"
 #include "base/search.h"
-#include "symbolize/paths.h"
 
 #define CHECKSUM_SIZE 16
 

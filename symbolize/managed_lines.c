@@ -7,7 +7,7 @@
 #include "base/deflate.h"
 #include "base/file.h"
 #include "base/memory.h"
-#include "symbolize/paths.h"
+#include "base/paths.h"
 
 enum {
     SYMBOLS_SIZE_LIMIT = 256 << 20,

@@ -1,11 +1,11 @@
 /* Joins DWARF, symbols and Go's table into one map from addresses to source. */
 #include "symbolize/source_map.h"
 
+#include "base/paths.h"
 #include "base/search.h"
 #include "symbolize/demangle.h"
 #include "symbolize/dwarf_copies.h"
 #include "symbolize/go_table.h"
-#include "symbolize/paths.h"
 
 /* Ranges that hold one address: as deep as inlining can be read. */
 #define OPEN_RANGE_LIMIT 1024

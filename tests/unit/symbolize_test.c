@@ -1,6 +1,6 @@
 /* The small parts of reading programs: bytes, paths, names and the default filters. */
+#include "base/paths.h"
 #include "symbolize/demangle.h"
-#include "symbolize/paths.h"
 #include "symbolize/toolchain.h"
 #include "tests/unit/recordings.h"
 

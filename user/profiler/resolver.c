@@ -4,10 +4,10 @@
 #include <inttypes.h>
 
 #include "base/memory.h"
+#include "base/paths.h"
 #include "base/text.h"
 #include "symbolize/demangle.h"
 #include "symbolize/kernel_names.h"
-#include "symbolize/paths.h"
 #include "symbolize/unwind_table.h"
 #include "user/profiler/generated.h"
 #include "user/runtimes/runtime.h"

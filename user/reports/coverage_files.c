@@ -1,8 +1,8 @@
 /* The files of the view: where each is now, which are the same text, and what they are called. */
 #include <string.h>
 
+#include "base/paths.h"
 #include "base/text.h"
-#include "symbolize/paths.h"
 #include "user/reports/markers.h"
 #include "user/reports/steps.h"
 #include "user/store/checksum.h"

@@ -1,5 +1,5 @@
 /* Finds the files of the view by their location, or by what a person or a patch calls them. */
-#include "symbolize/paths.h"
+#include "base/paths.h"
 #include "user/reports/coverage.h"
 
 struct versions coverage_versions(const struct coverage *coverage, const char *location)

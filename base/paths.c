@@ -1,5 +1,5 @@
 /* Paths as text. */
-#include "symbolize/paths.h"
+#include "base/paths.h"
 
 #include <stdbool.h>
 #include <string.h>
