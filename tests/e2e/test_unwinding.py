@@ -18,7 +18,7 @@ pytestmark = pytest.mark.root
 
 CUT = r"\[cut\]"
 START = ("_start", "__libc_start_main", ".*", "main")
-FIRST_FRAME = r"_start|clone3?|(libc\.so\.6|ld-linux.*)\+0x.*"
+FIRST_FRAME = r"_start|(__GI___)?clone3?|(libc\.so\.6|ld-linux.*)\+0x.*"
 SIGNAL = ("interrupted", r"__restore_rt|libc\.so\.6\+0x.*", "handler", "leaf")
 AWKWARD = {
     "signal": SIGNAL,
