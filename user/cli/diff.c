@@ -34,6 +34,8 @@ static int side_init(struct side *side, char *path, const struct coverage_option
     if (!arrlenu(side->coverage.files))
         return fail(error, ERROR_NOTHING_TO_TRACE, "%s holds no code, or all of it is excluded",
                     path);
+    if (side->recording.gaps)
+        cli_say("%s has gaps, in which more may have run; covtrace report lists them", path);
     return 0;
 }
 

@@ -57,6 +57,13 @@ int ledger_init(struct ledger *ledger, json_t *orders, char **news, struct error
     return 0;
 }
 
+void ledger_deinit(struct ledger *ledger)
+{
+    guard_close(&ledger->earlier);
+    json_decref(ledger->totals);
+    gaps_free(&ledger->gaps);
+}
+
 bool ledger_add_gaps(struct ledger *ledger, json_t *gaps)
 {
     size_t known = arrlenu(ledger->gaps);

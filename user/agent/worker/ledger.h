@@ -22,6 +22,7 @@ struct ledger {
 
 /* `news` is set, and is to be freed, if a stored recording cannot be resumed. */
 int ledger_init(struct ledger *ledger, json_t *orders, char **news, struct error *error);
+void ledger_deinit(struct ledger *ledger);
 
 /* Takes them as gap_json.h has them. False if it knew all, or they have only grown. */
 bool ledger_add_gaps(struct ledger *ledger, json_t *gaps);

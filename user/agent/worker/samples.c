@@ -66,6 +66,13 @@ struct samples *samples_create(int rate)
     return samples;
 }
 
+void samples_destroy(struct samples *samples)
+{
+    if (samples)
+        interval_deinit(&samples->current);
+    free(samples);
+}
+
 static const char *keep_name(struct interval *interval, const char *name)
 {
     if (shgeti(interval->names, name) < 0) {

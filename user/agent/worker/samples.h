@@ -6,6 +6,7 @@
 struct samples;
 
 struct samples *samples_create(int rate);
+void samples_destroy(struct samples *samples); /* takes NULL */
 
 /* libcovtrace's `sample` callback, with the samples as its context. */
 void samples_add(void *context, const struct covtrace_moment *moment);

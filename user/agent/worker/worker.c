@@ -15,6 +15,7 @@
 #include <sys/param.h>
 #include <sys/prctl.h>
 #include <sys/resource.h>
+#include <sys/socket.h>
 
 #include "base/channel.h"
 #include "base/clock.h"
@@ -285,11 +286,15 @@ static void serve(struct job *job)
     do
         tick(job);
     while (poll(ends, COUNT_OF(ends), TICK / MILLISECOND) <= 0);
+    /* If the recording has ended by itself, no more requests are taken. */
+    shutdown(SOCKET, SHUT_RD);
+    descriptor_wait(job->dismissed, POLLIN, NEVER);
+    pthread_rwlock_wrlock(&job->open);
+    pthread_rwlock_unlock(&job->open);
 }
 
 static int finish(struct job *job, struct error *error)
 {
-    pthread_rwlock_wrlock(&job->open);
     bool has_failed = covtrace_wait(job->recording, COVTRACE_ENDED, 0) == COVTRACE_ENDED;
     int64_t ended = clock_wall();
     SCOPED_DESCRIPTOR int sum = ledger_stop(&job->ledger, job->recording, error);
@@ -320,22 +325,32 @@ static int work(struct job *job, struct error *error)
     return finish(job, error);
 }
 
+static void job_deinit(struct job *job)
+{
+    covtrace_close(job->recording);
+    samples_destroy(job->samples);
+    ledger_deinit(&job->ledger);
+    guard_close(&job->dismissed);
+    json_decref(job->reported);
+    json_decref(job->orders);
+}
+
 int worker_run(struct error *error)
 {
     signal(SIGINT, SIG_IGN);
     signal(SIGTERM, SIG_IGN);
     prctl(PR_SET_NAME, "covtrace-worker");
     mallopt(M_ARENA_MAX, 1);
-    /* Threads may still be waiting for `open` when this returns, so the job is never freed. */
-    struct job *job = memory_allocate(1, sizeof(*job));
-    *job = (struct job){.orders = message_receive(SOCKET, &(int){0}, 0),
-                        .began = clock_now(),
-                        .dismissed = eventfd(0, EFD_CLOEXEC),
-                        .open = PTHREAD_RWLOCK_WRITER_NONRECURSIVE_INITIALIZER_NP,
-                        .ledger_lock = PTHREAD_MUTEX_INITIALIZER};
-    if (!job->orders)
+    SCOPED(job_deinit)
+    struct job job = {.orders = message_receive(SOCKET, &(int){0}, 0),
+                      .dismissed = eventfd(0, EFD_CLOEXEC),
+                      .open = PTHREAD_RWLOCK_INITIALIZER,
+                      .ledger_lock = PTHREAD_MUTEX_INITIALIZER,
+                      .ledger.earlier = -1,
+                      .began = clock_now()};
+    if (!job.orders)
         return fail(error, ERROR_USAGE, AGENT_WORKER_FLAG " is for the agent's own use");
-    if (work(job, error) == 0)
+    if (work(&job, error) == 0)
         return EXIT_SUCCESS;
     tell("failure", field_of_text(error->message), -1);
     return EXIT_FAILURE;
