@@ -17,7 +17,6 @@
 #include <sys/resource.h>
 #include <sys/socket.h>
 
-#include "base/channel.h"
 #include "base/clock.h"
 #include "base/file.h"
 #include "base/thread.h"
@@ -288,7 +287,7 @@ static void serve(struct job *job)
     while (poll(ends, COUNT_OF(ends), TICK / MILLISECOND) <= 0);
     /* If the recording has ended by itself, no more requests are taken. */
     shutdown(SOCKET, SHUT_RD);
-    descriptor_wait(job->dismissed, POLLIN, NEVER);
+    eventfd_read(job->dismissed, &(eventfd_t){0});
     pthread_rwlock_wrlock(&job->open);
     pthread_rwlock_unlock(&job->open);
 }
