@@ -40,6 +40,8 @@ static void configure(struct keeper *keeper)
     bpf->bss->entries_left = keeper->options.entry_limit;
     if (!keeper->options.entry_limit)
         bpf_map__set_max_entries(bpf->maps.entries, getpagesize());
+    if (!(keeper->features & FEATURE_PERF_UPROBES))
+        bpf_map__set_max_entries(bpf->maps.perf_slots, 1);
     bpf_program__set_expected_attach_type(bpf->progs.on_link_trap, ATTACH_UPROBE_MULTI);
     bpf_program__set_autoload(bpf->progs.on_link_trap, keeper->features & FEATURE_UPROBE_MULTI);
     bpf_program__set_autoload(bpf->progs.on_perf_trap, keeper->features & FEATURE_PERF_UPROBES);
