@@ -50,6 +50,15 @@ int file_open_path_in_root(int root, const char *path, int flags)
     return syscall(SYS_openat2, root, path, &how, sizeof(how));
 }
 
+bool file_is_unchanged(int descriptor, const struct stat *before)
+{
+    struct stat now;
+    return fstat(descriptor, &now) == 0 && now.st_dev == before->st_dev &&
+           now.st_ino == before->st_ino && now.st_size == before->st_size &&
+           now.st_mtim.tv_sec == before->st_mtim.tv_sec &&
+           now.st_mtim.tv_nsec == before->st_mtim.tv_nsec;
+}
+
 char *file_read(int descriptor, size_t limit, size_t *size)
 {
     struct stat status;

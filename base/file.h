@@ -1,8 +1,10 @@
 /* Opening and reading files whose names and contents someone else controls. All fail with errno. */
 #pragma once
 
+#include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
+#include <sys/stat.h>
 
 #include "base/error.h"
 
@@ -17,6 +19,9 @@ int file_open_in_root(int root, const char *path);
 
 /* An O_PATH descriptor of anything under `root`, found in the same way. */
 int file_open_path_in_root(int root, const char *path, int flags);
+
+/* Whether it is the file that `before` describes, and has not been written to since. */
+bool file_is_unchanged(int descriptor, const struct stat *before);
 
 /* Reads to the end and adds a NUL. More than `limit` bytes is EFBIG. `size` may be NULL. */
 char *file_read(int descriptor, size_t limit, size_t *size);

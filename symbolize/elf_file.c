@@ -5,6 +5,7 @@
 #include <sys/mman.h>
 #include <sys/param.h>
 
+#include "base/file.h"
 #include "base/memory.h"
 #include "base/text.h"
 #include "symbolize/inflation.h"
@@ -124,10 +125,8 @@ void elf_file_deinit(struct elf_file *file)
 
 bool elf_file_has_changed(const struct elf_file *file)
 {
-    struct stat now;
     return file->elf && (truncation_guard_has_tripped(file->guard) ||
-                         fstat(file->descriptor, &now) || now.st_size != file->status.st_size ||
-                         memcmp(&now.st_mtim, &file->status.st_mtim, sizeof(now.st_mtim)) != 0);
+                         !file_is_unchanged(file->descriptor, &file->status));
 }
 
 bool elf_file_load_dwarf(struct elf_file *file)

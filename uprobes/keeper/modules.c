@@ -3,6 +3,7 @@
 #include <string.h>
 #include <sys/param.h>
 
+#include "base/file.h"
 #include "base/search.h"
 #include "uprobes/keeper/locks.h"
 #include "uprobes/keeper/units.h"
@@ -114,7 +115,8 @@ static struct module *find_twin(struct keeper *keeper, bool *is_listed)
     return module;
 }
 
-static struct module *adopt(struct keeper *keeper, const struct mapping *mapping, int file)
+static struct module *adopt(struct keeper *keeper, const struct mapping *mapping, int file,
+                            bool is_leased)
 {
     bool is_listed = false;
     struct module *twin = find_twin(keeper, &is_listed);
@@ -141,16 +143,30 @@ static struct module *adopt(struct keeper *keeper, const struct mapping *mapping
         if (*inode == module->inode)
             module_give_up(module, POINT_PROCESS_MISSED);
 
-    /* The lease makes a writer wait until the links are gone: see scopes_honour_writers(). */
-    module->leased = fcntl(file, F_SETLEASE, F_RDLCK) == 0;
-    /* Its signal would go to the thread that took it, which is soon gone. */
-    fcntl(file, F_SETOWN, getpid());
+    module->leased = is_leased;
     lock_try(keeper->locks, LOCK_INTEREST, module->inode);
     pthread_mutex_lock(&keeper->text_lock);
     if (!is_listed)
         arrput(keeper->modules, module);
     pthread_mutex_unlock(&keeper->text_lock);
     return module;
+}
+
+/* Takes over `file`. Its sites are right only if nobody wrote to it from `planned` to the lease. */
+static struct module *lease_and_adopt(struct keeper *keeper, const struct mapping *mapping,
+                                      int file, const struct stat *planned)
+{
+    /* The lease makes a writer wait until the links are gone: see scopes_honour_writers(). */
+    bool is_leased = fcntl(file, F_SETLEASE, F_RDLCK) == 0;
+    /* Its signal would go to the thread that took it, which is soon gone. */
+    fcntl(file, F_SETOWN, getpid());
+    if (file_is_unchanged(file, planned))
+        return adopt(keeper, mapping, file, is_leased);
+    fcntl(file, F_SETLEASE, F_UNLCK);
+    close(file);
+    keeper_note(keeper, "%s changed while it was being planned", mapping->path);
+    modules_miss_inode(keeper, mapping->inode);
+    return NULL;
 }
 
 /* The open file would keep a container's file system alive after the container. */
@@ -208,8 +224,10 @@ struct module *module_of_mapping(struct keeper *keeper, pid_t thread, const stru
         };
         struct descriptors descriptors = {2, {dup(file), root}};
         struct error refusal;
+        struct stat status = {0};
+        fstat(file, &status);
         if (keeper_ask(keeper, &request, mapping->path, &descriptors, &refusal) == 0)
-            return adopt(keeper, mapping, take(file, -1));
+            return lease_and_adopt(keeper, mapping, take(file, -1), &status);
         if (keeper->answer->is_runtime)
             arrput(keeper->runtime_inodes, mapping->inode);
     }

@@ -39,9 +39,9 @@ struct watched {
     uint32_t first_slot;
     struct site *sites;
     struct target *targets; /* for each site */
-    uint64_t device, inode;
-    uint64_t fingerprint; /* in a pool, tells the files that may share these sites */
-    bool claimed;         /* the keeper has fetched its sites */
+    struct stat status;     /* of the file that was planned */
+    uint64_t fingerprint;   /* in a pool, tells the files that may share these sites */
+    bool claimed;           /* the keeper has fetched its sites */
     /* With tallies. The outcomes have the slots that follow the sites'. */
     uint32_t *outcome_sites;
     struct plan_term *edge_terms, *call_terms;

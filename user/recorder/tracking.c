@@ -119,7 +119,7 @@ static int plan_and_watch(struct covtrace *recorder, const struct offer *offer,
     if (make_plan(recorder, &plan, binary, offer, error))
         return -1;
     SCOPED(watched_deinit)
-    struct watched watched = {.device = status->st_dev, .inode = status->st_ino, .stub_blocks = -1};
+    struct watched watched = {.status = *status, .stub_blocks = -1};
     sites_list(&watched, &recorder->settings, binary, &plan);
     if (!watched.sites)
         return fail(error, ERROR_NOTHING_TO_TRACE,
@@ -214,8 +214,7 @@ int tracking_add(struct covtrace *recorder, const struct offer *offer, struct er
     if (fstat(offer->file, &status))
         return fail_errno(error, "cannot read %s", offer->path);
     array_each(watched, recorder->watched)
-        if (!watched->claimed && watched->device == status.st_dev &&
-            watched->inode == status.st_ino)
+        if (!watched->claimed && file_is_unchanged(offer->file, &watched->status))
             return (int)(watched - recorder->watched);
     int index = open_and_watch(recorder, offer, &status, error);
     if (index < 0) {
