@@ -1,6 +1,7 @@
 """On deterministic runs of real programs, lines agree with gcov and blocks with callgrind."""
 
 import re
+import shutil
 import struct
 from collections import Counter
 from pathlib import Path
@@ -16,7 +17,7 @@ from support.stored import point_counts
 pytestmark = pytest.mark.root
 
 RUNS = {
-    "lua": (debian.steady_lua, [PROGRAMS / "steady.lua"]),
+    "lua": (debian.steady_lua, ["steady.lua"]),
     "sqlite": (debian.speedtest1, ["--memdb", "--size", "1"]),
 }
 each_run = pytest.mark.parametrize(("build", "arguments"), RUNS.values(), ids=RUNS.keys())
@@ -26,14 +27,27 @@ START_UP = re.compile(r"_start|(de)?register_tm_clones|__do_global_dtors_aux|fra
 PADDING = re.compile(r"(data16 |cs )*nop|xchg +%ax,%ax")
 
 
+@pytest.fixture(autouse=True)
+def with_script(in_scratch_folder):
+    shutil.copy(PROGRAMS / "steady.lua", ".")
+
+
+def under_one_name(program):
+    """Lua keeps its arguments in its heap, so their lengths decide when it collects garbage."""
+    Path("program").unlink(missing_ok=True)
+    Path("program").symlink_to(program)
+    return "./program"
+
+
 def by_name(per_file):
     return {(Path(path).name, n): value for path, lines in per_file for n, value in lines}
 
 
 @each_run
 def test_lines_agree_with_gcov(build, arguments):
-    expected, partly_run = gcov_lines(build("-O0 --coverage"), *arguments)
-    covtrace("--", build("-O0"), *arguments)
+    counting = build("-O0 --coverage")
+    expected, partly_run = gcov_lines(counting, *arguments, run_as=under_one_name(counting))
+    covtrace("--", under_one_name(build("-O0")), *arguments)
     files = read_coverage().files
     found = by_name((path, lines.items()) for path, lines in files.items())
     text = by_name((path, enumerate(Path(path).read_text().splitlines(), 1)) for path in files)

@@ -13,14 +13,14 @@ def run_quietly(*command, **options):
     return result.stdout
 
 
-def gcov_lines(program, *arguments):
+def gcov_lines(program, *arguments, run_as=None):
     """
     Runs a program built with --coverage. Returns {(file's name, line): whether it ran}, and the set
     of the lines that gcov itself marks as having code that did not run.
     """
     for counts in program.parent.glob("*.gcda"):
         counts.unlink()
-    run_quietly(program, *arguments)
+    run_quietly(run_as or program, *arguments)
     notes = sorted(program.parent.glob("*.gcno"))
     lines, partly_run = {}, set()
     for unit in run_quietly("gcov", "--json-format", "--stdout", *notes).splitlines():
