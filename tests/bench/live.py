@@ -41,6 +41,7 @@ def main():
             continue
         with tempfile.TemporaryDirectory() as folder, spawning() as spawn:
             os.chdir(folder)
+            os.environ["COVTRACE_PLAN_CACHE"] = f"{folder}/plans"
             target = Target(spawn, *subject.waiting)
             for way in (by_command_line, by_library):
                 times = defaultdict(list)

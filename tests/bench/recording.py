@@ -19,6 +19,7 @@ from support.servers import QUIET, Nginx, Postgres, Redis
 from support.targets import Attachment, Target, spawning, status_of, traps_during
 
 os.environ["BENCHMARK"] = str(os.getpid())
+os.environ["COVTRACE_PLAN_CACHE"] = ""
 ROUNDS = int(os.environ.get("ROUNDS", 7))
 # kcov is at its best on these, and records nothing of a PIE with --skip-solibs.
 FIXED_ADDRESS = "-O2 -fno-PIE -no-pie"

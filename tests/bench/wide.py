@@ -32,6 +32,7 @@ REPORTS = {
 def commands(subject):
     """The command line of each way to run the subject."""
     tools = {"native": []}
+    tools["uncached"] = ["env", "COVTRACE_PLAN_CACHE=", COVTRACE, *subject.options, "--"]
     for way, options in WAYS.items():
         tools[way] = [COVTRACE, *options, *subject.options, "--"]
     tools["profile"] = [COVTRACE, "profile", *subject.debug_options, "-o", "cpu.pb.gz", "--"]
@@ -47,11 +48,12 @@ def run(command):
 
 
 def measure(command):
+    """The first run, whose memory is measured, leaves a plan in the cache for the others."""
+    memory = peak_megabytes(command)
     times = []
     for _ in range(ROUNDS):
-        times.append(timed(lambda: run(command)))
         wait_for_keepers()
-    memory = peak_megabytes(command)
+        times.append(timed(lambda: run(command)))
     wait_for_keepers()
     return f"{median(times):7.3f} s {memory:6.0f} MB"
 
@@ -83,6 +85,7 @@ def main():
     for name in chosen(SUBJECTS):
         with tempfile.TemporaryDirectory() as folder:
             os.chdir(folder)
+            os.environ["COVTRACE_PLAN_CACHE"] = f"{folder}/plans"
             lines = commands(SUBJECTS[name]())
             ways = chosen([*lines, *REPORTS])
             for way in (way for way in ways if way in lines):
