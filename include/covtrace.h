@@ -87,7 +87,7 @@ struct covtrace_options {
     uint32_t entry_limit; /* entries reported in a second; 1000 */
     uint32_t sample_rate; /* stack samples in a second of CPU time; none */
     uint32_t timeout_ms;  /* for the whole attach; 60 s */
-    uint32_t probe_limit; /* for all modules together; a million more than the first ones need */
+    uint32_t probe_limit; /* for all modules together; see docs/limits.md */
     uint32_t avoid;       /* enum covtrace_feature bits */
 };
 

@@ -7,11 +7,12 @@ from pathlib import Path
 
 import pytest
 from support import excessive
-from support.commands import TIMEOUT
+from support.commands import TIMEOUT, covtrace
 from support.coverage import read_coverage
 from support.made_up import shop
 from support.managed import build_mono, copy_here, needs_mono
-from support.programs import COVTRACE
+from support.oracles import run_quietly
+from support.programs import COVTRACE, build
 
 EXPANSION = "names and tables expand to more than 32 times its size"
 INFLATION = "sections inflate to more than 32 times its size"
@@ -109,3 +110,23 @@ def test_a_file_past_a_limit_is_not_read(arguments, limit):
     Path("large").write_bytes(Path("covtrace.db").read_bytes())
     os.truncate("large", 2 << 30)
     assert limit in capped("report", *arguments)
+
+
+@pytest.mark.root
+def test_a_program_with_more_probes_than_there_is_room_for_is_refused_with_the_remedy():
+    program = build("spawned.c")
+    refusal = covtrace("--probe-limit", 3, "--", program, status=1)
+    assert "has room for 3 more" in refusal.stderr and "raise --probe-limit" in refusal.stderr
+    assert not refusal.stdout
+    assert covtrace("--probe-limit", 1000, "--", program).stdout == "spawned\n"
+
+
+@pytest.mark.root
+def test_a_named_library_has_room_although_it_is_large_and_comes_later():
+    body = ".rept 600000\njz 1f\n1:\n.endr\nret\n"
+    Path("large.s").write_text(f".globl f\n.type f, @function\nf:\n{body}.size f, . - f\n")
+    run_quietly("gcc", "-shared", "-Wl,-z,noexecstack", "-o", "large.so", "large.s")
+    program = build("spawned.c")
+    options = ["--counts", "--level", "function", "--module", "large.so"]
+    covtrace(*options, "--", "env", "LD_PRELOAD=./large.so", program)
+    assert " 0/1 " in covtrace("report", "--format", "functions").stdout

@@ -31,6 +31,7 @@ int session_parse_avoid(const char *text, void *value, struct error *error);
         {"no-follow", 0, NULL, &(session).options.no_follow},                                      \
         {"stacks", 0, NULL, &(session).options.stacks},                                            \
         {"ready-file", 0, cli_text, &(session).ready_file},                                        \
+        {"probe-limit", 0, cli_number, &(session).options.probe_limit},                            \
         {"timeout", 0, cli_duration, &(session).timeout},                                          \
     {                                                                                              \
         "avoid", 0, session_parse_avoid, &(session).options.avoid                                  \
@@ -52,6 +53,8 @@ int session_parse_avoid(const char *text, void *value, struct error *error);
     "  -d, --duration TIME      stop after 500ms, 30s, 5m, 2h or 7d\n"                             \
     "      --ready-file PATH    create it once every probe is armed\n"                             \
     "      --timeout TIME       for the whole attach (60s)\n"                                      \
+    "      --probe-limit NUMBER room for probes; by default what is mapped at the start needs,\n"  \
+    "                           and half a million more at least\n"                                \
     "      --avoid FEATURE      do without file-links, uprobe-multi, pid-filter or "               \
     "forced-writes\n"
 

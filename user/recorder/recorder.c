@@ -26,6 +26,7 @@ _Static_assert((int)COVTRACE_UPROBE_MULTI == FEATURE_UPROBE_MULTI &&
 enum {
     /* For the modules that are loaded later. */
     SPARE_SLOTS = 1 << 20,
+    SPARE_SLOTS_FOR_NAMED = 1 << 22,
     BYTES_PER_SITE = 12,
 };
 
@@ -75,10 +76,12 @@ static uint32_t estimate_slots(const struct covtrace *recorder)
     array_each(mapping, mappings)
         if (mapping->executable && mapping->inode)
             bytes += mapping->end - mapping->start;
+    /* A library that has to be named is one of the system's, and those can be very large. */
+    uint32_t spare = recorder->settings.modules ? SPARE_SLOTS_FOR_NAMED : SPARE_SLOTS;
     /* A slot then takes five times the memory, and a branch's outcomes take slots too. */
     if (recorder->settings.given.branches || recorder->settings.given.counts)
-        return MIN(SPARE_SLOTS / 2 + bytes / BYTES_PER_SITE * 3 / 2, BUFFER_SLOT_LIMIT);
-    return MIN(SPARE_SLOTS + bytes / BYTES_PER_SITE, BUFFER_SLOT_LIMIT);
+        return MIN(spare / 2 + bytes / BYTES_PER_SITE * 3 / 2, BUFFER_SLOT_LIMIT);
+    return MIN(spare + bytes / BYTES_PER_SITE, BUFFER_SLOT_LIMIT);
 }
 
 static int start(struct covtrace *recorder, struct error *error)

@@ -89,7 +89,7 @@ int sites_check_room(const struct covtrace *recorder, const struct watched *watc
     if (recorder->slots_used + slot_count > recorder->buffer.slot_count)
         return fail(error, ERROR_TOO_LARGE,
                     "%s needs %zu probes, and this recording has room for %u more; narrow it with "
-                    "--module or --include",
+                    "--module or --include, or raise --probe-limit",
                     path, slot_count, recorder->buffer.slot_count - recorder->slots_used);
     size_t room = PERF_PROBE_LIMIT - recorder->totals.probes;
     if ((recorder->features & FEATURE_UPROBE_MULTI) || count_armed(watched) <= room)
