@@ -71,7 +71,7 @@ def entries(_):
 
 def bpftrace(_):
     """bpftrace counts while the clock runs, and takes long to detach: it is timed to the exit."""
-    program, names = debian.lua(), "lua*"
+    program, names = debian.lua(), "luaD_*"
     command = [program, WORKLOAD, 2]
     counting = [COVTRACE, "--counts", "--level", "function", "--function", names]
     times = medians({"native": command, "covtrace": [*counting, "--", *command]})
