@@ -13,7 +13,8 @@ FUZZ_FLAGS := -O1 -gline-tables-only -fsanitize=address,undefined -fno-sanitize=
 # Only the parsers and what they call, so that the build stays short.
 FUZZED := $(wildcard base/*.c symbolize/*.c uprobes/*.c user/store/*.c user/reports/*.c) \
 	$(wildcard uprobes/stubs/*.c uprobes/remote/*.c) user/agent/annotations.c user/agent/placement.c \
-	$(addprefix user/runtimes/,plan.c branches.c inside/rewrite.c inside/link.c dotnet/nettrace.c) \
+	$(addprefix user/runtimes/,plan.c branches.c connection.c inside/rewrite.c inside/link.c) \
+	user/runtimes/dotnet/nettrace.c \
 	maps/protocol.c user/control/server.c user/control/client.c uprobes/keeper/locks.c
 FUZZED := $(filter-out user/reports/html.c,$(FUZZED)) tests/fuzz/fuzz.c
 

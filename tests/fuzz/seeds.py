@@ -156,6 +156,19 @@ def control():
     yield SEPARATOR.join(reversed(requests))
 
 
+def requests():
+    header = (ROOT / "maps/managed.h").read_text()
+    version = int(header.split("define MANAGED_VERSION")[1].split()[0])
+    opening = [
+        struct.pack("<IIQ7s", 0, version, 0, b"secret"),
+        struct.pack("<IIQ3s", 1, 0, 0, b"/a"),
+    ]
+    for text in (b"\0", b"a\0"):
+        rest = [struct.pack("<IIQ", verb, 0, 0) + text for verb in range(2, 10)]
+        yield SEPARATOR.join(opening + rest)
+        yield from (SEPARATOR.join([*opening, request]) for request in rest)
+
+
 if __name__ == "__main__":
     folder = Path(sys.argv[2])
     folder.mkdir(exist_ok=True)
