@@ -25,9 +25,9 @@ $(FUZZ)/%.o: %.c | $$(AFTER_DEPS)
 # stb_ds ends a block of strings in an array that it declares with 8 bytes.
 $(FUZZ)/base/memory.o: FUZZ_FLAGS += -fno-sanitize=bounds
 
-$(FUZZ)/fuzzed.a: $(FUZZED:%.c=$(FUZZ)/%.o)
+$(FUZZ)/fuzzed.a: $(FUZZED:%.c=$(FUZZ)/%.o) mk/fuzz.mk
 	$(RM) $@
-	$(AR) rcs $@ $^
+	$(AR) rcs $@ $(filter %.o,$^)
 
 $(FUZZ)/%/fuzzer: $(FUZZ)/tests/fuzz/%_fuzzer.o $(FUZZ)/fuzzed.a
 	@mkdir -p $(@D)
