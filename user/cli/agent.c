@@ -45,20 +45,11 @@ static const char help[] =
 
 static int parse_size(const char *text, void *value, struct error *error)
 {
-    static const struct {
-        const char *suffix;
-        int64_t size;
-    } units[] = {{"", 1},         {"k", 1000},     {"M", 1000000}, {"G", 1000000000},
-                 {"Ki", 1 << 10}, {"Mi", 1 << 20}, {"Gi", 1 << 30}};
-    char *end;
-    double number = strtod(text, &end);
-    for (size_t index = 0; index < COUNT_OF(units); index++) {
-        double size = number * (double)units[index].size;
-        if (strcmp(end, units[index].suffix) == 0 && size >= 1 && size < 1e18) {
-            *(int64_t *)value = (int64_t)size;
-            return 0;
-        }
-    }
+    static const struct cli_unit units[] = {{"", 1},           {"k", 1000},     {"M", 1000000},
+                                            {"G", 1000000000}, {"Ki", 1 << 10}, {"Mi", 1 << 20},
+                                            {"Gi", 1 << 30}};
+    if (cli_quantity(text, units, COUNT_OF(units), value))
+        return 0;
     return fail(error, ERROR_USAGE, "'%s' is not a size such as 500Mi or 2Gi", text);
 }
 

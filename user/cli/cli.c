@@ -39,22 +39,27 @@ int cli_number(const char *text, void *value, struct error *error)
     return 0;
 }
 
-int cli_duration(const char *text, void *value, struct error *error)
+bool cli_quantity(const char *text, const struct cli_unit *units, size_t count, int64_t *value)
 {
-    static const struct {
-        const char *suffix;
-        int64_t length;
-    } units[] = {{"ms", MILLISECOND}, {"", SECOND},         {"s", SECOND},
-                 {"m", 60 * SECOND},  {"h", 3600 * SECOND}, {"d", 86400 * SECOND}};
     char *end;
     double number = strtod(text, &end);
-    for (size_t index = 0; index < COUNT_OF(units); index++) {
-        double length = number * (double)units[index].length;
-        if (strcmp(end, units[index].suffix) == 0 && length >= 1 && length < 1e18) {
-            *(int64_t *)value = (int64_t)length;
-            return 0;
+    for (size_t index = 0; index < count; index++) {
+        double quantity = number * (double)units[index].size;
+        if (strcmp(end, units[index].suffix) == 0 && quantity >= 1 && quantity < 1e18) {
+            *value = (int64_t)quantity;
+            return true;
         }
     }
+    return false;
+}
+
+int cli_duration(const char *text, void *value, struct error *error)
+{
+    static const struct cli_unit units[] = {{"ms", MILLISECOND},  {"", SECOND},
+                                            {"s", SECOND},        {"m", 60 * SECOND},
+                                            {"h", 3600 * SECOND}, {"d", 86400 * SECOND}};
+    if (cli_quantity(text, units, COUNT_OF(units), value))
+        return 0;
     return fail(error, ERROR_USAGE, "'%s' is not a duration such as 500ms, 30s, 5m, 2h or 7d",
                 text);
 }

@@ -32,6 +32,14 @@ int cli_list(const char *text, void *value, struct error *error);     /* stb_ds 
 int cli_number(const char *text, void *value, struct error *error);   /* int, above 0 */
 int cli_duration(const char *text, void *value, struct error *error); /* int64_t nanoseconds */
 
+struct cli_unit {
+    const char *suffix;
+    int64_t size;
+};
+
+/* Reads a number and one of the suffixes. False unless that comes to at least 1, and under 1e18. */
+bool cli_quantity(const char *text, const struct cli_unit *units, size_t count, int64_t *value);
+
 enum {
     CLI_HELP_SHOWN = -2,
 };
